@@ -1,0 +1,1 @@
+"""Motion correction of myocardial CT perfusion series."""

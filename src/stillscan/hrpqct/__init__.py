@@ -1,0 +1,1 @@
+"""Motion correction of HR-pQCT bone scans."""
