@@ -1,0 +1,1 @@
+"""The trainer that every network of both bundles is trained with."""

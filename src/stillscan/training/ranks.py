@@ -1,0 +1,62 @@
+"""Keeps the processes that ``torchrun`` starts in step. With one process, every function here does nothing."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+
+def rank_device(device: str | torch.device = "auto") -> torch.device:
+    """The device of this process: for ``auto`` or ``cuda``, the GPU of its local rank (``auto``: else the CPU)."""
+    if str(device) == "cuda" or (str(device) == "auto" and torch.cuda.is_available()):
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("cpu" if str(device) == "auto" else device)
+
+
+def join_ranks(device: torch.device) -> None:
+    """Join the process group, over NCCL on GPUs and Gloo on CPUs."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+
+
+def leave_ranks() -> None:
+    if dist.is_initialized():
+        dist.barrier()
+        dist.destroy_process_group()
+
+
+def copy_from_first_rank(module: nn.Module) -> None:
+    if dist.is_initialized():
+        for tensor in module.state_dict().values():
+            packed = tensor.contiguous()
+            dist.broadcast(packed, 0)
+            tensor.copy_(packed)
+
+
+def first_rank_value(value: float, device: torch.device) -> float:
+    if not dist.is_initialized():
+        return value
+    shared = torch.tensor(value, dtype=torch.float64, device=device)
+    dist.broadcast(shared, 0)
+    return shared.item()
+
+
+def average_gradients(parameters: Iterable[Tensor]) -> None:
+    """One all-reduce after the backward pass. Unlike DistributedDataParallel, it allows a gradient penalty."""
+    if not dist.is_initialized():
+        return
+    gradients = []
+    for parameter in parameters:
+        if parameter.grad is None:
+            parameter.grad = torch.zeros_like(parameter)
+        gradients.append(parameter.grad)
+    flat = torch.cat([gradient.flatten() for gradient in gradients]) / dist.get_world_size()
+    dist.all_reduce(flat)
+    for gradient, mean in zip(gradients, flat.split([g.numel() for g in gradients]), strict=True):
+        gradient.copy_(mean.view(gradient.shape))

@@ -1,0 +1,211 @@
+"""An Ignite trainer for any network and any loss, on batches that are made from a seed."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Events
+from monai.engines import Trainer
+from monai.utils import str2bool
+from torch import Tensor, nn
+from torch.utils.tensorboard import SummaryWriter
+from tqdm import tqdm
+
+from stillscan.errors import InputError
+from stillscan.training import ranks
+from stillscan.training.record import RunFolder, load_state
+
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda progress: 1.0,
+    "cosine": lambda progress: 0.5 + 0.5 * math.cos(math.pi * progress),
+}
+
+
+class NetworkTrainer(Trainer):
+    """Minimises ``loss(network, batch)`` with AdamW. Under ``torchrun`` the ranks average their gradients.
+
+    Every step is seeded from the seed, the rank and the step's number alone, so a resumed run repeats an unbroken one.
+    A step whose gradient is not finite is skipped.
+
+    Args:
+        loss: returns a scalar, or a dictionary of scalars to log, of which ``"loss"`` is minimised.
+        batches: ``batches(rng, step)`` returns one batch on the device. Torch's own generator is seeded as well.
+        validation: ``validation(network)`` returns figures to log. It runs on the first rank, without gradients.
+        max_seconds: a wall-clock budget. Training ends with it or with the last epoch, and the schedule follows
+            whichever is further along.
+        schedule: ``cosine`` or ``constant``, after a linear rise over ``warmup_steps``.
+        amp: run the loss under bfloat16 autocast on CUDA.
+        initial_weights: a state dict of the network to start from.
+        resume: go on from the checkpoint in ``output_dir``, if there is one.
+    """
+
+    def __init__(
+        self,
+        *,
+        network: nn.Module,
+        loss: Callable[..., Any],
+        batches: Callable[[np.random.Generator, int], Any],
+        output_dir: str | Path,
+        max_epochs: int,
+        epoch_length: int,
+        device: str | torch.device = "auto",
+        validation: Callable[[nn.Module], dict[str, float]] | None = None,
+        val_interval: int = 1,
+        max_seconds: float | None = None,
+        learning_rate: float = 1e-3,
+        betas: Sequence[float] = (0.9, 0.99),
+        weight_decay: float = 0.0,
+        schedule: str = "cosine",
+        warmup_steps: int = 20,
+        clip_norm: float | None = 1.0,
+        amp: bool | str = True,
+        initial_weights: str | Path | None = None,
+        resume: bool | str = False,
+        weights_name: str = "model.pt",
+        seed: int = 0,
+        train_handlers: Sequence[Any] | None = None,
+    ) -> None:
+        if schedule not in SCHEDULES:
+            raise InputError(f"unknown schedule {schedule!r}: choose from {', '.join(SCHEDULES)}")
+        for name, count in {"epochs": max_epochs, "epoch_length": epoch_length, "val_interval": val_interval}.items():
+            if not isinstance(count, int) or count < 1:
+                raise InputError(f"{name} must be a whole number of 1 or more, not {count!r}")
+        self.device = ranks.rank_device(device)
+        ranks.join_ranks(self.device)
+        super().__init__(self.device, max_epochs, itertools.repeat(None), epoch_length, decollate=False)
+        self.loss = loss.to(self.device) if isinstance(loss, nn.Module) else loss
+        self.batches, self.validation, self.val_interval, self.seed = batches, validation, val_interval, seed
+        self.max_seconds, self.schedule, self.warmup_steps = max_seconds, SCHEDULES[schedule], warmup_steps
+        self.learning_rate, self.betas, self.weight_decay = learning_rate, (betas[0], betas[1]), weight_decay
+        self.clip_norm = clip_norm or math.inf
+        self.bfloat16 = str2bool(amp) and self.device.type == "cuda"
+        self.folder, self.resume = RunFolder(output_dir, weights_name), str2bool(resume)
+        self.parts: dict[str, Any] = {}
+        self.history: list[dict[str, float]] = []
+        self.seconds = 0.0
+        self._outputs: list[dict[str, Tensor]] = []
+        if initial_weights:
+            if not Path(initial_weights).is_file():
+                raise InputError(f"{initial_weights}: no such file of weights")
+            load_state(network, torch.load(initial_weights, map_location="cpu", weights_only=True), initial_weights)
+        self.network = network
+        self.optimizer = self.enrol("network", network)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._finish_epoch)
+        self._register_handlers(train_handlers or [])
+
+    def enrol(self, name: str, module: nn.Module) -> torch.optim.Optimizer:
+        """Put a module on the device and into the checkpoint, and return the optimiser made for it."""
+        module.to(self.device)
+        trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
+        optimizer = torch.optim.AdamW(
+            trainable, self.learning_rate, self.betas, weight_decay=self.weight_decay, fused=True
+        )
+        self.parts |= {name: module, f"{name}_optimizer": optimizer}
+        return optimizer
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+    def descend(self, loss: Tensor, optimizer: Any) -> None:
+        """One update of an enrolled module, which waits for nothing on the device."""
+        (group,) = optimizer.param_groups
+        optimizer.zero_grad()
+        loss.backward(inputs=group["params"])
+        ranks.average_gradients(group["params"])
+        norm = nn.utils.clip_grad_norm_(group["params"], self.clip_norm)
+        optimizer.found_inf = (~norm.isfinite()).float()  # the fused optimiser then leaves everything as it is
+        rise = min(1.0, self.state.iteration / max(self.warmup_steps, 1))
+        group["lr"] = self.learning_rate * rise * self.schedule(self._progress(self.state.iteration - 1))
+        optimizer.step()
+
+    def step(self, batch: Any) -> dict[str, Tensor]:
+        """Learn from one batch, and return the figures to log."""
+        with self.autocast():
+            terms = self.loss(self.network, batch)
+        terms = terms if isinstance(terms, dict) else {"loss": terms}
+        self.descend(terms["loss"], self.optimizer)
+        return terms
+
+    def run(self) -> None:  # type: ignore[override]
+        self._restore()
+        self._share_weights()
+        self._started = time.monotonic() - self.seconds
+        steps = self.state.max_epochs * self.state.epoch_length
+        quiet = self.state.rank > 0 or None
+        with tqdm(total=steps, initial=self.state.iteration, desc="training", unit="step", disable=quiet) as self._bar:
+            if self._progress(self.state.iteration) < 1:
+                super().run()
+        if self.state.rank == 0:
+            print(f"{self.state.iteration} steps in {self.seconds:.0f} s. The weights are in {self.folder.weights}")
+
+    def _restore(self) -> None:
+        saved = self.folder.earlier_run(self.resume)
+        if saved is None:
+            return
+        if saved["parts"].keys() != self.parts.keys():
+            raise InputError(f"{self.folder.checkpoint}: made by another kind of training than this config's")
+        for name, part in self.parts.items():
+            load_state(part, saved["parts"][name], self.folder.checkpoint)
+        self.state.iteration, self.seconds, self.history = saved["steps"], saved["seconds"], saved["history"]
+        self.state.epoch = self.state.iteration // self.state.epoch_length
+
+    def _share_weights(self) -> None:
+        for part in self.parts.values():
+            if isinstance(part, nn.Module):
+                ranks.copy_from_first_rank(part)
+
+    def _progress(self, steps: int) -> float:
+        by_steps = steps / (self.state.max_epochs * self.state.epoch_length)
+        return min(1.0, max(by_steps, self.seconds / self.max_seconds if self.max_seconds else 0.0))
+
+    def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Tensor]:
+        rng = np.random.default_rng([self.seed, self.state.rank, self.state.iteration])
+        torch.manual_seed(int(rng.integers(2**62)))
+        with torch.no_grad():
+            batch = self.batches(rng, self.state.iteration - 1)
+        self.network.train()
+        output = {name: term.detach() for name, term in self.step(batch).items()}
+        self._outputs.append(output)
+        self._bar.update()
+        self.seconds = time.monotonic() - self._started
+        if self.max_seconds:
+            self.seconds = ranks.first_rank_value(self.seconds, self.device)
+            if self.seconds >= self.max_seconds:
+                self.terminate_epoch()
+        return output
+
+    def _finish_epoch(self) -> None:
+        terms = {name: torch.stack([output[name] for output in self._outputs]).float() for name in self._outputs[0]}
+        self._outputs = []
+        if not terms["loss"].isfinite().any():
+            raise FloatingPointError(f"the loss was not finite at any step of epoch {self.state.epoch}")
+        figures = {f"train/{name}": values[values.isfinite()].mean().item() for name, values in terms.items()}
+        last = self._progress(self.state.iteration) >= 1
+        self._share_weights()  # running statistics differ between ranks
+        if self.state.rank == 0:
+            if self.validation is not None and (last or self.state.epoch % self.val_interval == 0):
+                with torch.no_grad():
+                    self.state.metrics = self.validation(self.network.eval())
+                figures |= {f"validation/{name}": float(value) for name, value in self.state.metrics.items()}
+            self._record(figures)
+        if last:
+            self.terminate()
+
+    def _record(self, figures: dict[str, float]) -> None:
+        steps = self.state.iteration
+        self.history.append({"step": steps, "seconds": round(self.seconds, 1), **figures})
+        hardware = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu"
+        facts = {"steps": steps, "seconds": self.seconds, "device": hardware, "seed": self.seed}
+        self.folder.save(self.network, self.parts, {**facts, "history": self.history})
+        with SummaryWriter(str(self.folder.path / "tensorboard")) as board:
+            for name, value in figures.items():
+                board.add_scalar(name, value, steps)
+        listed = ", ".join(f"{name} {value:.4g}" for name, value in figures.items())
+        tqdm.write(f"epoch {self.state.epoch}, step {steps}, {self.seconds:.0f} s: {listed}")

@@ -1,0 +1,84 @@
+import json
+
+import pytest
+import torch
+from ignite.engine import Events
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from stillscan.errors import InputError
+from stillscan.training.trainer import NetworkTrainer
+
+SLOPES = torch.tensor([[2.0], [-1.0]])
+
+
+def line_batches(rng, step):
+    x = torch.randn(16, 2) + rng.normal()
+    return x, x @ SLOPES
+
+
+def squared_error(network, batch):
+    return (network(batch[0]) - batch[1]).square().mean()
+
+
+def trainer(folder, **settings):
+    torch.manual_seed(0)
+    usual = {"network": torch.nn.Linear(2, 1), "loss": squared_error, "max_epochs": 4, "epoch_length": 5}
+    return NetworkTrainer(
+        batches=line_batches, output_dir=folder, device="cpu", learning_rate=0.1, **{**usual, **settings}
+    )
+
+
+def weights(folder):
+    return torch.load(folder / "model.pt", weights_only=True)
+
+
+def test_it_learns_a_line_and_logs_the_validation(tmp_path):
+    def validation(network):
+        return {"error": (network.weight.T - SLOPES).abs().max()}
+
+    trainer(tmp_path, epoch_length=50, validation=validation, val_interval=3).run()
+    assert torch.allclose(weights(tmp_path)["weight"].T, SLOPES, atol=0.01)
+    logged = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("validation/error")
+    assert [event.step for event in logged] == [150, 200]
+    assert logged[-1].value < 0.01
+
+
+def test_a_resumed_run_ends_with_the_same_bits(tmp_path):
+    trainer(tmp_path / "whole").run()
+    broken = trainer(tmp_path / "broken")
+    broken.add_event_handler(Events.ITERATION_COMPLETED(once=13), broken.terminate)
+    broken.run()
+    assert not torch.equal(weights(tmp_path / "broken")["weight"], weights(tmp_path / "whole")["weight"])
+    for _ in range(2):  # the second finds nothing left to do
+        trainer(tmp_path / "broken", resume="true").run()
+        assert torch.equal(weights(tmp_path / "broken")["weight"], weights(tmp_path / "whole")["weight"])
+
+
+def test_earlier_runs_and_weights_are_never_overwritten(tmp_path):
+    trainer(tmp_path).run()
+    with pytest.raises(InputError, match="earlier run"):
+        trainer(tmp_path, resume="false").run()
+    (tmp_path / "checkpoint.pt").unlink()
+    with pytest.raises(InputError, match="overwritten"):
+        trainer(tmp_path, resume=True).run()
+
+
+def test_a_spent_budget_ends_the_run_with_its_weights_saved(tmp_path):
+    trainer(tmp_path, max_seconds=1e-9).run()
+    assert json.loads((tmp_path / "training.json").read_text())["steps"] == 1
+
+
+def test_fine_tuning_starts_from_the_given_weights(tmp_path):
+    torch.save({"weight": SLOPES.T, "bias": torch.zeros(1)}, tmp_path / "start.pt")
+    tuned = trainer(tmp_path / "run", initial_weights=tmp_path / "start.pt")
+    assert torch.equal(tuned.network.weight, SLOPES.T)
+    with pytest.raises(InputError, match="another shape"):
+        trainer(tmp_path / "run", initial_weights=tmp_path / "start.pt", network=torch.nn.Linear(3, 1))
+
+
+def test_a_step_that_overflows_is_skipped(tmp_path):
+    factors = iter([1.0, float("inf")] * 10)
+    trainer(tmp_path, loss=lambda network, batch: next(factors) * squared_error(network, batch)).run()
+    assert weights(tmp_path)["weight"].isfinite().all()
+    with pytest.raises(FloatingPointError):
+        trainer(tmp_path / "never", loss=lambda network, batch: torch.nan * squared_error(network, batch)).run()
