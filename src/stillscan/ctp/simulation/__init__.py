@@ -1,0 +1,1 @@
+"""Perfusion studies with known contrast, motion and noise."""
