@@ -1,0 +1,31 @@
+"""The largest scans that are read. Readers check a header against these before they allocate anything."""
+
+import math
+from collections.abc import Sequence
+
+from stillscan.errors import InputError
+
+MAX_SIDE = 8192
+MAX_FRAMES = 500
+MAX_VOXELS = 2**32
+MAX_BYTES = 2**33
+SPACING_RANGE_MM = (1e-4, 100.0)
+
+
+def describe_shape(shape: Sequence[int]) -> str:
+    """A (t, z, y, x) shape as users say it, x first."""
+    return " × ".join(str(side) for side in reversed(shape))
+
+
+def check_size(shape: Sequence[int], itemsize: int) -> None:
+    """Refuses a (z, y, x) or (t, z, y, x) shape that is empty or beyond the limits."""
+    claim = f"the header claims {describe_shape(shape)} voxels"
+    if min(shape) < 1:
+        raise InputError(f"the image is empty: {claim}")
+    if max(shape[-3:]) > MAX_SIDE:
+        raise InputError(f"{claim}, and the limit is {MAX_SIDE} along an axis")
+    if len(shape) == 4 and shape[0] > MAX_FRAMES:
+        raise InputError(f"{claim}, and the limit is {MAX_FRAMES} frames")
+    count = math.prod(int(side) for side in shape)
+    if count > MAX_VOXELS or count * itemsize > MAX_BYTES:
+        raise InputError(f"{claim}, and the limit is {MAX_VOXELS:,} voxels and {MAX_BYTES // 2**30} GiB")

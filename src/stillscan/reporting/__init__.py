@@ -1,0 +1,1 @@
+"""Self-contained HTML reports: ``blocks`` makes the parts and ``page`` puts them together."""
