@@ -11,7 +11,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from stillscan.ctp.simulation.noise import smooth_noise
+from stillscan.ctp.simulation.noise import smooth_noise, upload
 
 BEND_MM = 5.0
 Box = tuple[slice, ...]
@@ -87,14 +87,14 @@ class Canvas:
         """Blood at one station, or tissue of which ``share`` is such blood."""
         self._paint(shape, (hu, share, 0.0, 0.0, aorta))
         own = shape.cover * share / self.blood[shape.box].clamp_min(1e-6)
-        self.station[shape.box].lerp_(self.station.new_tensor(station), own.clamp_(0, 1))
+        self.station[shape.box].lerp_(self.station.new_full((), station), own.clamp_(0, 1))
 
     def locate(self, places_mm: NDArray[np.float64]) -> NDArray[np.float64]:
         """Where (n, 3) places lie after bending, in mm from the centre of the grid."""
-        found = places_mm
+        found, bend_mm = places_mm, self.bend_mm.cpu().numpy()
         for _ in range(4):
             voxels = np.clip(np.rint((found - self.corner_mm) / self.spacing_mm), 0, np.array(self.shape) - 1)
-            found = places_mm - self.bend_mm[tuple(torch.from_numpy(voxels.T).long())].cpu().numpy()
+            found = places_mm - bend_mm[tuple(voxels.T.astype(int))]
         return found - self.corner_mm - (np.array(self.shape) - 1) / 2 * self.spacing_mm
 
     def _paint(self, shape: Shape, values: Sequence[float | Tensor]) -> None:
@@ -113,4 +113,4 @@ class Canvas:
         return tuple(slice(start, stop) for start, stop in zip(low, high, strict=True))
 
     def _tensor(self, values: ArrayLike) -> Tensor:
-        return torch.as_tensor(values, dtype=torch.float32, device=self.device)
+        return upload(values, self.device)

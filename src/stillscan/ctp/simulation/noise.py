@@ -7,11 +7,17 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from stillscan.ctp.grid import Device, separable
 
 NOISE_AT_80_MA_HU = 20.0
+
+
+def upload(values: ArrayLike, device: Device) -> Tensor:
+    """Numbers drawn on the host as float32 on the device, without waiting for the device's queue."""
+    return torch.as_tensor(np.asarray(values, dtype=np.float32)).to(device, non_blocking=True)
 
 
 def noise_at(dose_ma: float) -> float:
@@ -35,7 +41,7 @@ def smooth_noise(
         bump = torch.exp(-(place[:, None] - knots).square().clamp_max(25.0))
         bumps.append(bump / bump.norm(dim=1, keepdim=True))
     weights = rng.standard_normal([*count, *(bump.shape[1] for bump in bumps)], dtype=np.float32)
-    return separable(torch.from_numpy(weights).to(device), bumps)
+    return separable(upload(weights, device), bumps)
 
 
 def scanner_noise(like: Tensor, noise_hu: float, rng: np.random.Generator) -> Tensor:

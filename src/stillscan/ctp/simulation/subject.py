@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from stillscan.ctp.simulation.contrast import Kinetics
+from stillscan.ctp.simulation.noise import upload
 
 LEVELS = 96
 LONGEST_DELAY_S = 3.0
@@ -51,6 +52,6 @@ class Subject:
         """The image in HU at one moment, without motion or noise."""
         steps = np.linspace(0.0, 1.0, LEVELS)
         curves = [self.kinetics.blood_hu(time_s, steps), self.kinetics.wall_hu(time_s - LONGEST_DELAY_S * steps)]
-        blood_hu, wall_hu = torch.from_numpy(np.stack(curves)).to(self.baseline_hu)
+        blood_hu, wall_hu = upload(np.stack(curves), self.blood.device)
         station, lateness = self._levels
         return self.baseline_hu.addcmul(self.blood, blood_hu[station]).addcmul_(self.flow, wall_hu[lateness])
