@@ -1,0 +1,1 @@
+"""Scores motion correction on bone scans: image quality, masks and measures."""

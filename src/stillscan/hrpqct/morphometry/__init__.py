@@ -1,0 +1,1 @@
+"""The standard HR-pQCT evaluation: compartments, densities and microarchitecture."""
