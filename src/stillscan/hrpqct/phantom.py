@@ -123,7 +123,7 @@ def _trabeculae(canvas: _Canvas, site: Site, beneath_mm: Tensor) -> Tensor:
     """
     where = (beneath_mm > -0.2) & (beneath_mm < 3 * site.trabecular_depth_mm)
     beneath = beneath_mm[where]
-    width = canvas.uniform(0.34, 0.52) * (0.9 if site.ends else 1)
+    width = canvas.uniform(0.29, 0.48) * (0.9 if site.ends else 1)
     stretch, swirl, turn = canvas.uniform(1.0, 1.35), canvas.uniform(0.3, 1.5), canvas.uniform(0, math.pi)
     lean = canvas.uniform(-0.25, 0.25) * canvas.z
     u = (canvas.x * math.cos(turn) + canvas.y * math.sin(turn)) * stretch + swirl * canvas.field(4.0) + lean
@@ -148,10 +148,10 @@ def _trabeculae(canvas: _Canvas, site: Site, beneath_mm: Tensor) -> Tensor:
     phases = torch.arange(5, device=canvas.device)[:, None] * (0.8 * math.pi)
     sheets = canvas.uniform(0, 1.5) * torch.exp(-beneath / canvas.uniform(2, 9))
     first, second, third = (fields[:5] + sheets * torch.cos(beneath / (1.1 * width) + phases)).T.topk(3).values.T
-    vigour = 1 + canvas.uniform(0.03, 0.15) * canvas.field(2.5)[where] + 0.18 * canvas.field(0.5)[where]
+    vigour = 1 + canvas.uniform(0.03, 0.15) * canvas.field(2.5)[where] + 0.14 * canvas.field(0.5)[where]
     vigour = vigour * (1 - canvas.uniform(0, 0.55) * (1 - torch.exp(-beneath / 5))) + 0.4 * torch.exp(-beneath / 0.5)
     vigour = vigour * torch.exp(-((beneath / site.trabecular_depth_mm) ** 2))
-    half_mm, slope = canvas.uniform(0.035, 0.07) * vigour, (0.7 + 0.5 * (first - third)) * 1.5 / width
+    half_mm, slope = canvas.uniform(0.04, 0.07) * vigour, (0.7 + 0.5 * (first - third)) * 1.5 / width
     kept = (fields[5] + canvas.uniform(0.4, 1.8) + 1.5 * (vigour - 1)) * 0.5 * width
     plates = torch.minimum(half_mm - (first - second) / slope, kept)
     rods = torch.minimum(1.6 * half_mm - (first - third) / slope, kept + 0.25 * vigour)
@@ -187,7 +187,11 @@ def _scanned(canvas: _Canvas, hu: Tensor) -> Tensor:
         return noise / noise.std()
 
     mix = 0.6 * canvas.field(8.0, 50.0)
-    noise = (grain() * mix.cos() + grain() * mix.sin()) * canvas.uniform(120, 230)
+    noise = (
+        (grain() * mix.cos() + grain() * mix.sin())
+        * canvas.uniform(120, 230)
+        * min(1, 1.2 * VOXEL_MM / canvas.voxel_mm)
+    )
     return blurred(hu, blur_mm) + noise
 
 
@@ -198,6 +202,7 @@ def draw_phantom(
     slices: int = 16,
     voxel_mm: float = VOXEL_MM,
     size: tuple[int, int] | None = None,
+    margin_mm: float = 2.5,
     device: torch.device | str = "cpu",
 ) -> Phantom:
     """Draw a motion-free scan: porous cortex, plates and rods, a second bone, soft tissue, blur and noise.
@@ -205,7 +210,7 @@ def draw_phantom(
     Args:
         site: one of ``SITES``, or ``joint``.
         seed: the subject. The same seed, size and kind of device give the same scan.
-        size: rows and columns. By default the main bone and a margin of a few mm, which may cut the second bone.
+        size: rows and columns. By default the main bone and ``margin_mm`` around it, which may cut the second bone.
     """
     if site not in ANATOMY:
         raise InputError(f"unknown site {site!r}: choose from {', '.join(ANATOMY)}")
@@ -215,7 +220,7 @@ def draw_phantom(
     extents = [
         math.hypot(radii[0] * f(turn), radii[1] * g(turn)) for f, g in ((math.sin, math.cos), (math.cos, math.sin))
     ]
-    rows, columns = size or [2 * round((1.15 * extent + 2.5) / voxel_mm) for extent in extents]
+    rows, columns = size or [2 * round((1.15 * extent + margin_mm) / voxel_mm) for extent in extents]
     rim = 4  # the blur wraps around the canvas
     canvas = _Canvas((slices, rows + 2 * rim, columns + 2 * rim), voxel_mm, seed, device)
 

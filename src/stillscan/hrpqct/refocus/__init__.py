@@ -1,0 +1,1 @@
+"""Refocus: find the limb's path in the reconstructed scan, and put the measured data back where they belong."""
