@@ -1,5 +1,22 @@
 """The one error that users are meant to see."""
 
+import os
+
 
 class InputError(ValueError):
     """A file or setting that is refused. The message is one line that names the cause."""
+
+
+def describe_error(error: BaseException) -> str:
+    """One line for the user, dug out of MONAI's wrappers. With STILLSCAN_DEBUG set, raises the error instead."""
+    if os.environ.get("STILLSCAN_DEBUG"):
+        raise error
+    while not isinstance(error, InputError | OSError) and error.__cause__:
+        error = error.__cause__
+    if isinstance(error, InputError):
+        text = str(error)
+    elif isinstance(error, OSError) and error.strerror:
+        text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    else:
+        text = f"{type(error).__name__}: {error} (set STILLSCAN_DEBUG=1 for a traceback)"
+    return "".join(letter if letter.isprintable() else " " for letter in text)

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 
@@ -17,16 +17,21 @@ def _remove(path: Path) -> None:
 def _flush(path: Path) -> None:
     """Brings a file, or a folder's files, to the disk: a full disk may only tell at this point."""
     for file in filter(Path.is_file, [path, *path.rglob("*")]):
-        with file.open("rb+") as stream:
+        with suppress(PermissionError), file.open("rb+") as stream:
             os.fsync(stream.fileno())
+
+
+def interrupted(target: Path) -> Path | None:
+    """Where the old ``target`` lies, if a process was killed just as it replaced it."""
+    replaced = target.with_name(f".replaced.{target.name}")
+    return replaced if replaced.exists() and not target.exists() else None
 
 
 def recover(target: Path) -> None:
     """Clears up after a process that was killed in ``staged(target)``."""
-    replaced = target.with_name(f".replaced.{target.name}")
-    if replaced.exists() and not target.exists():
-        replaced.rename(target)
-    _remove(replaced)
+    if old := interrupted(target):
+        old.rename(target)
+    _remove(target.with_name(f".replaced.{target.name}"))
     _remove(target.with_name(f".partial.{target.name}"))
 
 

@@ -3,11 +3,13 @@
 import numpy as np
 
 from stillscan.errors import InputError
+from stillscan.io.formats import SCANCO_FORMATS
 from stillscan.io.limits import SPACING_RANGE_MM
 from stillscan.io.scan import Scan
 
 _SAMPLE_VOXELS = 200_000
 _PADDING_HU = -1500
+_MOST_LABELS = 16
 
 
 def _sample(voxels: np.ndarray) -> np.ndarray:
@@ -43,18 +45,18 @@ def check_grey_values(scan: Scan) -> None:
     """Refuses an image of one value, or of a few labels."""
     levels = np.unique(_sample(scan.voxels))
     for slab in scan.voxels:
-        if len(levels) > 4:
+        if len(levels) > _MOST_LABELS or (len(levels) > 1 and not np.isin(levels, np.arange(256)).all()):
             return
         levels = np.union1d(levels, slab)
     if len(levels) == 1:
         raise InputError(f"the image is empty: every voxel is {levels[0]:g}")
-    if len(levels) <= 4:
+    if len(levels) <= _MOST_LABELS and np.isin(levels, np.arange(256)).all() and scan.format != "isq":
         raise InputError(f"it is a segmentation, with no grey values: it holds only {len(levels)} different values")
 
 
 def check_units(scan: Scan) -> None:
     """Refuses values that cannot be in the scan's unit. Whatever needs true HU or densities calls this."""
-    if scan.units.calibration:
+    if scan.format in SCANCO_FORMATS:
         return
     hu = scan.units.to_hu(_sample(scan.voxels).astype(np.float64))
     measured = hu[hu > _PADDING_HU]

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+SCANCO_FORMATS = ("aim", "isq")  # the only ones that state their unit
+
 _EXTENSION = re.compile(r"\.(nii\.gz|nii|aim|isq|mha|mhd|nrrd|nhdr|tiff|tif|dcm|ima)(?:[;_]?\d+)?$", re.IGNORECASE)
 _SAME_AS = {"mhd": "mha", "nhdr": "nrrd", "tiff": "tif", "dcm": "dicom", "ima": "dicom"}
 

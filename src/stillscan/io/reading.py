@@ -9,7 +9,7 @@ import numpy as np
 
 from stillscan.errors import InputError
 from stillscan.io.checks import check_finite, check_geometry, check_grey_values, check_units
-from stillscan.io.formats import format_of
+from stillscan.io.formats import SCANCO_FORMATS, format_of
 from stillscan.io.limits import describe_shape
 from stillscan.io.scan import Scan
 from stillscan.io.units import Units
@@ -30,6 +30,14 @@ def refusing(path: Path) -> Iterator[None]:
         # A parser's own message may quote the header, and so the patient's name.
         cause = getattr(error, "strerror", None) or f"it is damaged or truncated ({type(error).__name__})"
         raise InputError(f"{path}: {cause}") from error
+
+
+def dimensions(path: Path) -> int:
+    """2 for a TIFF slice, 3 for a volume and 4 for a series, from the file's header alone."""
+    from stillscan.io.nifti import nifti_dimensions
+
+    with refusing(path):
+        return nifti_dimensions(path)
 
 
 def _read(path: Path) -> Scan:
@@ -55,7 +63,7 @@ def read_bone(path: str | Path, units: str | None = None) -> Scan:
         check_grey_values(scan)
         if units is None or units == scan.units.name:
             return scan
-        if scan.units.calibration:
+        if scan.format in SCANCO_FORMATS:
             return replace(scan, notes=(*scan.notes, f"The file states its own unit, so '{units}' was not applied."))
         return replace(scan, units=replace(scan.units, name=units))
 

@@ -1,0 +1,39 @@
+"""What both ``correct`` commands share. Their defaults and choices come from the bundle's inference.json."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+from stillscan.bundle import read_config
+from stillscan.cli.options import add_device, add_inputs, add_output, existing_path
+from stillscan.errors import InputError
+
+
+def add_correction_arguments(parser: argparse.ArgumentParser, bundle: str) -> None:
+    config = read_config(bundle)
+    add_inputs(parser)
+    add_output(parser)
+    parser.add_argument("--method", choices=config["choices"]["method"], help=f"(default: {config['method']})")
+    parser.add_argument(
+        "--format",
+        type=str.lower,
+        choices=config["choices"]["format"],
+        help=f"the corrected scan's format (default: {config['format'] or 'that of the input'})",
+    )
+    parser.add_argument(
+        "--bundle-root", type=existing_path, metavar="DIR", help="your own copy of the bundle, with its weights"
+    )
+    add_device(parser)
+
+
+def run_correction(correct: Callable[..., Any], arguments: argparse.Namespace) -> int:
+    if not any(path.exists() for path in arguments.inputs):
+        raise InputError(f"{arguments.inputs[0]}: no such file or folder")
+    from stillscan.cohort.printing import describe_correction, print_outcomes
+    from stillscan.cohort.running import CohortError
+
+    try:
+        outcomes = correct(**{key: value for key, value in vars(arguments).items() if key != "run"})
+    except CohortError as error:
+        outcomes = error.outcomes
+    return print_outcomes(outcomes, describe_correction)

@@ -1,0 +1,21 @@
+"""Takes motion out of bone scans.
+
+Writes DIR/<name>/ with the corrected scan, result.json and report.html, and DIR/summary.csv, which ranks the scans.
+"""
+
+import argparse
+
+from stillscan import hrpqct
+from stillscan.bundle import HRPQCT
+from stillscan.cli.correcting import add_correction_arguments, run_correction
+from stillscan.cli.options import add_units
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_correction_arguments(parser, HRPQCT)
+    add_units(parser)
+    parser.add_argument("--check", action="store_true", help="only score the motion, to decide on a rescan")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    return run_correction(hrpqct.correct, arguments)
