@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import numpy as np
 import torch
 from monai.networks.layers import GaussianFilter
+from nibabel import orientations
 from torch import Tensor
 
+from stillscan.ctp.grid import Device, Grid
+from stillscan.ctp.pooling import pool
 from stillscan.ctp.simulation import contrast
 from stillscan.ctp.simulation.noise import smooth_noise
 from stillscan.ctp.simulation.subject import Subject
 from stillscan.errors import InputError
+from stillscan.io.checks import check_units
+from stillscan.io.reading import read_bone, refusing
 
 UNENHANCED_HU = 42.0
 WEAKEST_POOL_HU = 110.0
 
 
-def lay_contrast(chest_hu: Tensor, spacing_mm: tuple[float, float, float], seed: int) -> Subject:
+def lay_contrast(chest_hu: Tensor, spacing_mm: tuple[float, ...], seed: int) -> Subject:
     """Take the contrast out of a chest CT (z, y, x), and describe where a new bolus goes.
 
     The axes point to the head, the back and the patient's left. The heart is taken to lie where enhanced soft tissue
@@ -37,7 +44,7 @@ def lay_contrast(chest_hu: Tensor, spacing_mm: tuple[float, float, float], seed:
         return smooth_noise(hu.shape, spacing_mm, scale_mm, rng, device)
 
     grain_mm = rng.uniform(0.6, 1.0)
-    hu = blur(chest_hu.float().clamp_min(-1024), 0.1, grain_mm, grain_mm)
+    hu = blur(chest_hu.float(), 0.1, grain_mm, grain_mm)
     axes = [(torch.arange(n, device=device) - (n - 1) / 2) * step for n, step in zip(hu.shape, spacing_mm, strict=True)]
     place = torch.stack(torch.meshgrid(*axes, indexing="ij"), -1)
     step = max(1, round(4.0 / spacing_mm[2]))
@@ -75,3 +82,15 @@ def lay_contrast(chest_hu: Tensor, spacing_mm: tuple[float, float, float], seed:
         spacing_mm=spacing_mm,
         kinetics=contrast.Kinetics.draw(rng),
     )
+
+
+def read_chest_subject(path: Path, seed: int, *, pixel_mm: float = 0.0, device: Device = None) -> Subject:
+    """``lay_contrast`` for a file in any orientation, with its pixels averaged up to about ``pixel_mm``."""
+    scan = read_bone(path)
+    check_units(scan)
+    turn = orientations.ornt_transform(orientations.io_orientation(scan.affine), orientations.axcodes2ornt("LPS"))
+    chest = torch.from_numpy(orientations.apply_orientation(scan.hu().T, turn).T.copy()).clamp_min(-1024).to(device)
+    spacing_mm = np.array(scan.spacing_mm[::-1])[np.argsort(turn[:, 0])][::-1].tolist()
+    pooled, grid = pool(chest[None], Grid.of(chest, spacing_mm), pixel_mm)
+    with refusing(path):
+        return lay_contrast(pooled[0], grid.spacing_mm, seed)

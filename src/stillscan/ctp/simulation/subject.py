@@ -41,7 +41,7 @@ class Subject:
     aorta: Tensor
     landmarks_mm: dict[str, tuple[float, ...]]
     heart_mm: tuple[float, ...]
-    spacing_mm: tuple[float, float, float]
+    spacing_mm: tuple[float, ...]
     kinetics: Kinetics
 
     @cached_property
