@@ -30,6 +30,8 @@ def check_geometry(scan: Scan) -> None:
     if shear > 2e-3:
         angle = np.degrees(np.arcsin(min(shear, 1.0)))
         raise InputError(f"its grid is sheared by {angle:.1f}° (gantry tilt): resample it to a rectangular grid first")
+    if not np.isfinite([scan.units.slope, scan.units.intercept]).all() or scan.units.slope <= 0:
+        raise InputError("the header is damaged: its rescaling needs a positive slope and a finite intercept")
     times = scan.times_s
     if times and (len(times) != len(scan.voxels) or not np.isfinite(times).all() or (np.diff(times) <= 0).any()):
         raise InputError(f"it has {len(scan.voxels)} frames, but not as many rising frame times")

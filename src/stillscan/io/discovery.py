@@ -1,13 +1,14 @@
 """Turns what a user names (files, folders, manifests) into a list of scans."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from stillscan.errors import InputError
-from stillscan.io.formats import format_of, is_dicom, visible_entries
+from stillscan.io.formats import dicom_files, format_of, handler, image_files, scan_name, visible_entries
+from stillscan.io.refusal import refusing
 from stillscan.io.tables import read_table
 
 Inputs = str | Path | Sequence[str | Path]
@@ -24,38 +25,44 @@ def read_result(folder: Path) -> dict[str, Any] | None:
 
 
 def _is_part(file: Path, kind: str) -> bool:
-    """Whether a file is a slice or a frame of a scan, and not a whole one. An unreadable file is not."""
-    from stillscan.io.reading import dimensions
+    """Whether a file is a slice or a frame of a scan, and not a whole one. An unreadable file counts as a part."""
+    if kind == "bone" and format_of(file) != "tif":
+        return False
+    with suppress(InputError), refusing(file):
+        return handler(format_of(file), "dimensions")(file) < (4 if kind == "series" else 3)
+    return True
 
-    with suppress(InputError):
-        return dimensions(file) < (4 if kind == "series" else 3)
-    return False
+
+def _is_split_series(subfolders: list[Path]) -> bool:
+    """Whether each frame of one DICOM series has its own subfolder."""
+    if len(subfolders) < 2 or not all(groups := [dicom_files(folder) for folder in subfolders]):
+        return False
+    from stillscan.io.dicom.reading import are_frames_of_one_study
+
+    return are_frames_of_one_study(groups)
 
 
-def _scans_in(folder: Path, kind: str, results: list[Path], seen: set[Path]) -> Iterator[Path]:
+def _scans_in(folder: Path, kind: str, results: list[Path], seen: set[Path]) -> list[Path]:
     if folder.resolve() in seen:  # links can form a loop
-        return
+        return []
     seen.add(folder.resolve())
-    entries = visible_entries(folder)
-    if read_result(folder):
-        results += [entry for entry in entries if entry.name.startswith("corrected")]
-        return
-    files = [entry for entry in entries if not entry.is_dir()]
-    whole = [file for file in files if format_of(file) not in (None, "dicom")]
-    parts = whole if kind == "series" else [file for file in whole if format_of(file) == "tif"]
-    if len(parts) > 1 and len(parts) == len(whole) and _are_parts(parts, kind):
-        yield folder
-        return
-    if any(file.name.upper() != "DICOMDIR" and file.is_file() and is_dicom(file) for file in files):
-        yield folder
-    yield from whole
-    subfolders = [entry for entry in entries if entry.is_dir()]
-    for subfolder in subfolders:
-        yield from _scans_in(subfolder, kind, results, seen)
-
-
-def _are_parts(files: list[Path], kind: str) -> bool:
-    return all(_is_part(file, kind) for file in files)
+    try:
+        entries = visible_entries(folder)
+        if read_result(folder):
+            results += [entry for entry in entries if scan_name(entry) == "corrected"]
+            return []
+        files, subfolders = image_files(folder), [entry for entry in entries if entry.is_dir()]
+        if dicom_files(folder):
+            scans = [folder, *(file for file in files if not _is_part(file, kind))]
+        elif len(files) > 1 and all(_is_part(file, kind) for file in files):
+            scans = [folder]
+        elif kind == "series" and not files and _is_split_series(subfolders):
+            return [folder]
+        else:
+            scans = files
+    except OSError:
+        return [folder]
+    return scans + [scan for subfolder in subfolders for scan in _scans_in(subfolder, kind, results, seen)]
 
 
 def _expand(path: Path, kind: str) -> list[Path]:
@@ -65,7 +72,7 @@ def _expand(path: Path, kind: str) -> list[Path]:
         return [path]
     # Results that lie among the scans are not scans, but a folder of nothing else stands for its corrected scans.
     results: list[Path] = []
-    return list(_scans_in(path, kind, results, set())) or results or [path]
+    return _scans_in(path, kind, results, set()) or results or [path]
 
 
 def find_scans(inputs: Inputs, kind: str) -> list[Path]:

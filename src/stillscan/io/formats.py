@@ -1,12 +1,42 @@
-"""Formats and scan names, from file names alone."""
+"""Which files are scans, what they are called, and which module reads each format."""
 
 import re
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 SCANCO_FORMATS = ("aim", "isq")  # the only ones that state their unit
 
-_EXTENSION = re.compile(r"\.(nii\.gz|nii|aim|isq|mha|mhd|nrrd|nhdr|tiff|tif|dcm|ima)(?:[;_]?\d+)?$", re.IGNORECASE)
+_EXTENSION = re.compile(
+    r"\.(nii\.gz|nii|aim|isq|mha|mhd|nrrd|nhdr|tiff|tif|dicom|dcm|ima)(?:[;_]?\d+)?$", re.IGNORECASE
+)
 _SAME_AS = {"mhd": "mha", "nhdr": "nrrd", "tiff": "tif", "dcm": "dicom", "ima": "dicom"}
+# Each format's module and the stem of its functions: read_<stem>, write_<stem> and perhaps <stem>_dimensions.
+_MODULES = {
+    "nii": ("nifti", "nifti"),
+    "nii.gz": ("nifti", "nifti"),
+    "aim": ("scanco.aim", "aim"),
+    "isq": ("scanco.isq", "isq"),
+    "mha": ("metaimage", "metaimage"),
+    "nrrd": ("nrrd_files", "nrrd"),
+    "tif": ("tiff", "tiff"),
+    "dicom": ("dicom", "dicom"),
+}
+
+
+def handler(kind: Any, job: str) -> Callable[..., Any]:
+    """A format's function to ``read``, to ``write`` or to count ``dimensions``. Its libraries load only now.
+
+    A TIFF slice has 2 dimensions, a volume 3 and a series 4.
+    """
+    module, stem = _MODULES[kind]
+    if kind == "dicom":
+        module = "dicom.reading" if job == "read" else "dicom.writing"
+    loaded = import_module(f"stillscan.io.{module}")
+    return (
+        getattr(loaded, f"{stem}_dimensions", lambda _: 3) if job == "dimensions" else getattr(loaded, f"{job}_{stem}")
+    )
 
 
 def format_of(path: Path) -> str | None:
@@ -41,3 +71,16 @@ def visible_entries(folder: Path) -> list[Path]:
         return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
 
     return sorted((entry for entry in folder.iterdir() if not is_hidden(entry)), key=natural)
+
+
+def image_files(folder: Path) -> list[Path]:
+    """A folder's files in the formats other than DICOM."""
+    return [file for file in visible_entries(folder) if format_of(file) not in (None, "dicom") and not file.is_dir()]
+
+
+def dicom_files(folder: Path, nested: bool = False) -> list[Path]:
+    """A folder's DICOM files, or with ``nested`` those of its subfolders."""
+    entries = visible_entries(folder)
+    if nested:
+        return [file for entry in entries if entry.is_dir() for file in dicom_files(entry)]
+    return [file for file in entries if file.name.upper() != "DICOMDIR" and file.is_file() and is_dicom(file)]

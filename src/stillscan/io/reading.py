@@ -1,7 +1,6 @@
 """Reads any supported file or folder as a bone scan, a perfusion series or a mask."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,47 +8,45 @@ import numpy as np
 
 from stillscan.errors import InputError
 from stillscan.io.checks import check_finite, check_geometry, check_grey_values, check_units
-from stillscan.io.formats import SCANCO_FORMATS, format_of
+from stillscan.io.formats import SCANCO_FORMATS, dicom_files, format_of, handler, image_files, is_dicom
+from stillscan.io.grids import onto_grid
 from stillscan.io.limits import describe_shape
+from stillscan.io.parts import read_parts
+from stillscan.io.refusal import refusing
 from stillscan.io.scan import Scan
 from stillscan.io.units import Units
 
-
-@contextmanager
-def refusing(path: Path) -> Iterator[None]:
-    """Turns whatever goes wrong in reading ``path`` into one line that names it."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
-    except EOFError as error:
-        raise InputError(f"{path}: the file is truncated") from error
-    except MemoryError as error:
-        raise InputError(f"{path}: there is not enough memory to read it") from error
-    except Exception as error:
-        # A parser's own message may quote the header, and so the patient's name.
-        cause = getattr(error, "strerror", None) or f"it is damaged or truncated ({type(error).__name__})"
-        raise InputError(f"{path}: {cause}") from error
+_FORMATS = "AIM, ISQ, NIfTI, MHA, NRRD, TIFF or DICOM"
 
 
-def dimensions(path: Path) -> int:
-    """2 for a TIFF slice, 3 for a volume and 4 for a series, from the file's header alone."""
-    from stillscan.io.nifti import nifti_dimensions
-
+def _read_file(path: Path) -> Scan:
     with refusing(path):
-        return nifti_dimensions(path)
+        if not path.stat().st_size or not path.is_file():
+            raise InputError("the file is empty")
+        kind = "dicom" if is_dicom(path) else format_of(path)
+        if kind is None:
+            raise InputError(f"it is not in a supported format ({_FORMATS})")
+        return replace(handler(kind, "read")([path] if kind == "dicom" else path), format=kind, source=path)
 
 
-def _read(path: Path) -> Scan:
-    from stillscan.io.nifti import read_nifti
+def _read_folder(folder: Path, series: bool) -> Scan:
+    files, dicom = image_files(folder), dicom_files(folder)
+    if dicom or not files:
+        if not (dicom := dicom or dicom_files(folder, nested=True)):
+            raise InputError(f"the folder holds no scan in a supported format ({_FORMATS})")
+        return replace(handler("dicom", "read")(dicom), format="dicom", source=folder)
+    if len(files) == 1:
+        return _read_file(files[0])
+    if any(handler(format_of(file), "dimensions")(file) != (3 if series else 2) for file in files):
+        raise InputError(f"the folder holds {len(files)} separate scans, and one is needed")
+    return replace(read_parts(files, _read_file, frames=series), source=folder)
 
-    path.stat()
-    kind = format_of(path)
-    if kind not in ("nii", "nii.gz"):
-        raise InputError("it is not in a supported format")
-    scan = replace(read_nifti(path), format=kind, source=path)
-    check_geometry(scan)
-    check_finite(scan)
+
+def _read(path: Path, series: bool = False) -> Scan:
+    with warnings.catch_warnings(action="ignore"):  # a parser's warnings quote the header
+        scan = _read_folder(path, series) if path.is_dir() else _read_file(path)
+        check_geometry(scan)
+        check_finite(scan)
     return scan
 
 
@@ -72,7 +69,7 @@ def read_series(path: str | Path) -> Scan:
     """Reads a dynamic series in HU: int16 where that is exact, and float32 otherwise."""
     path = Path(path)
     with refusing(path):
-        scan = _read(path)
+        scan = _read(path, series=True)
         if scan.voxels.ndim == 3:
             raise InputError(f"it holds one frame only ({describe_shape(scan.voxels.shape)}), and a series is needed")
         check_grey_values(scan)
@@ -98,8 +95,6 @@ def read_labels(path: str | Path, like: Scan) -> np.ndarray:
 
     Its axes may be flipped or swapped and it may be cropped otherwise, but its voxels must coincide with the scan's.
     """
-    from stillscan.io.grids import onto_grid
-
     path = Path(path)
     with refusing(path):
         mask = _read(path)

@@ -43,12 +43,12 @@ class Units:
     @property
     def hu_map(self) -> tuple[float, float]:
         """``(a, b)`` such that HU = a * stored + b."""
-        return self._map_to("hu")
+        return self.map_to("hu")
 
     @property
     def density_map(self) -> tuple[float, float]:
         """``(a, b)`` such that mgHA/cm³ = a * stored + b."""
-        return self._map_to("mgha")
+        return self.map_to("mgha")
 
     def to_hu(self, stored: Any) -> Any:
         a, b = self.hu_map
@@ -62,7 +62,8 @@ class Units:
         a, b = self.density_map
         return stored * a + b
 
-    def _map_to(self, target: str) -> tuple[float, float]:
+    def map_to(self, target: str) -> tuple[float, float]:
+        """``(a, b)`` such that a * stored + b is in the unit named ``target``."""
         if target == self.name:
             return float(self.slope), float(self.intercept)
         constants = self.calibration or TYPICAL_XTREMECT_II

@@ -1,28 +1,49 @@
 """Writes a scan in any supported format."""
 
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from stillscan.errors import InputError
 from stillscan.io.atomic import staged
-from stillscan.io.formats import format_of
+from stillscan.io.formats import SCANCO_FORMATS, format_of, handler
 from stillscan.io.scan import Scan
+
+_WITH_RESCALING = ("nii.gz", "nii", "dicom")
 
 
 def file_name(scan: Scan, stem: str, format: str | None = None) -> str:
-    """``stem`` with the extension of ``format``, by default the scan's own where that can be written."""
+    """``stem`` with the extension of ``format``, by default the scan's own. ``<stem>.dicom`` is a folder."""
     chosen = format or scan.format
-    return f"{stem}.{'nii.gz' if chosen in ('nifti', 'isq') else chosen}"
+    return f"{stem}.{'nii.gz' if chosen == 'nifti' else chosen}"
+
+
+def _as_format_holds(scan: Scan, kind: str) -> Scan:
+    """A format that states no unit is read as HU, so Scanco's native values are rescaled on their way into one."""
+    if kind in SCANCO_FORMATS:
+        return scan
+    units = scan.units
+    if scan.format in SCANCO_FORMATS:
+        slope, intercept = units.hu_map
+        units = replace(units, name="hu", slope=slope, intercept=intercept)
+    if kind in _WITH_RESCALING or (units.slope, units.intercept) == (1, 0):
+        return replace(scan, units=units)
+    voxels = np.multiply(scan.voxels, units.slope, dtype=np.float32)
+    voxels += units.intercept
+    return replace(scan, voxels=voxels, units=replace(units, slope=1.0, intercept=0.0))
 
 
 def write_scan(scan: Scan, path: str | Path) -> Path:
-    """Writes the voxels as they are stored, in the format that the extension names. The file appears whole."""
-    from stillscan.io.nifti import write_nifti
-
+    """Writes a scan in the format that the extension names. The file, or the DICOM folder, appears whole."""
     path = Path(path)
-    if scan.source and path.exists() and scan.source.exists() and path.samefile(scan.source):
+    kind = format_of(path)
+    if kind is None or path.suffix.lower() in (".mhd", ".nhdr"):
+        raise InputError(f"{path}: the extension must be .nii.gz, .nii, .dicom, .aim, .isq, .mha, .nrrd or .tif")
+    if scan.voxels.ndim == 4 and kind not in _WITH_RESCALING:
+        raise InputError(f"{path}: a series can be written as NIfTI or DICOM, which keep its frame times")
+    if scan.source and path.resolve() in (scan.source.resolve(), *scan.source.resolve().parents):
         raise InputError(f"{path}: it is the input, which is never overwritten")
-    if format_of(path) not in ("nii", "nii.gz"):
-        raise InputError(f"{path}: this format cannot be written")
     with staged(path) as partial:
-        write_nifti(scan, partial)
+        handler(kind, "write")(_as_format_holds(scan, kind), partial)
     return path

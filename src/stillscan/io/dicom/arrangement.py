@@ -1,0 +1,157 @@
+"""Puts a folder's images into frames × slices, or says what keeps them from being one series.
+
+No message quotes a header's names, identifiers or dates.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from stillscan.errors import InputError
+from stillscan.io.dicom.planes import CLOCKS, COUNTERS, GE_TIME, Plane
+from stillscan.io.scan import FLIP_XY
+
+_DAY_S = 86400
+_SHUTTLE = "it is a shuttle-mode scan, with two slabs at alternating times: put each slab in a folder of its own"
+
+
+@dataclass(frozen=True, eq=False)
+class Arrangement:
+    """``planes[frame][slice]``, with the slices rising along the images' normal."""
+
+    planes: Sequence[Sequence[Plane]]
+    affine: np.ndarray
+    times_s: tuple[float, ...] | None = None
+    notes: tuple[str, ...] = ()
+
+
+def _list_series(planes: Sequence[Plane]) -> str:
+    series = defaultdict(list)
+    for plane in planes:
+        series[plane.series, plane.pixels.shape[1:]].append(plane.position)
+    kinds = Counter((len(places), shape, len(set(places))) for (_, shape), places in series.items())
+    return "found " + "; ".join(
+        f"{times} series of {images} images ({shape[1]} × {shape[0]}) at {places} positions"
+        for (images, shape, places), times in kinds.most_common(6)
+    )
+
+
+def _one_stack(planes: Sequence[Plane]) -> list[Plane]:
+    """Drops copies of a file and, where there are CT images, everything else."""
+    chosen = [plane for plane in planes if plane.is_ct] or planes
+    chosen = list({(p.instance, p.index, p.position, *p.stamps.items()): p for p in chosen}.values())
+    if not chosen:
+        raise InputError("it holds no CT slices, only scouts, reports or other objects")
+    if len(studies := Counter(plane.study for plane in chosen)) > 1:
+        sizes = " and ".join(map(str, studies.values()))
+        raise InputError(f"it mixes {len(studies)} studies, of {sizes} images: give each a folder of its own")
+    grids = np.array([(*p.pixels.shape[1:], *p.orientation, *p.spacing) for p in chosen])
+    if not np.isfinite([(*p.position, p.slope, p.intercept) for p in chosen]).all() or not np.isfinite(grids).all():
+        raise InputError("a header is damaged: a position, spacing or rescaling is not a number")
+    if np.ptp(grids, axis=0).max() > 1e-3:
+        raise InputError(f"its images differ in size, pixel spacing or orientation: {_list_series(chosen)}")
+    return chosen
+
+
+def _by_position(planes: Sequence[Plane]) -> list[list[Plane]]:
+    normal = np.cross(planes[0].orientation[:3], planes[0].orientation[3:])
+    heights = np.array([plane.position for plane in planes]) @ normal
+    order = np.argsort(heights, kind="stable")
+    starts = np.flatnonzero(np.diff(heights[order]) > 0.1 * min(planes[0].spacing)) + 1
+    return [[planes[index] for index in group] for group in np.split(order, starts)]
+
+
+def _affine(positions: Sequence[Sequence[Plane]]) -> np.ndarray:
+    first = positions[0][0]
+    axes = np.array(
+        [first.orientation[:3], first.orientation[3:], np.cross(first.orientation[:3], first.orientation[3:])]
+    )
+    offsets = (np.array([plane.position for group in positions for plane in group]) - first.position) @ axes.T
+    tolerance = 0.25 * min(first.spacing)
+    if np.abs(offsets[:, :2]).max() > tolerance:
+        lean = offsets[-1, :2] / (offsets[-1, 2] or np.inf)
+        if np.abs(offsets[:, :2] - offsets[:, 2:] * lean).max() > tolerance:
+            raise InputError("its acquisitions differ in extent: the images do not share one field of view")
+        angle = np.degrees(np.arctan(np.linalg.norm(lean)))
+        raise InputError(f"it has a gantry tilt of {angle:.1f}°: reconstruct or resample it without tilt")
+    gaps = np.diff(np.array([group[0].position for group in positions]) @ axes[2])
+    if gaps.size and np.ptp(gaps) > 0.4 * gaps.min():
+        raise InputError(
+            f"a slice is missing or the acquisitions differ in extent: found {len(positions)} positions "
+            f"with gaps from {gaps.min():.4g} to {gaps.max():.4g} mm"
+        )
+    affine = np.eye(4)
+    affine[:3, :3] = axes.T * [*first.spacing[::-1], gaps.mean() if gaps.size else first.thickness or first.spacing[0]]
+    affine[:3, 3] = first.position
+    return FLIP_XY @ affine
+
+
+def _stamps(positions: Sequence[Sequence[Plane]], name: str) -> list[np.ndarray] | None:
+    """Each position's values of a tag, if every image has it and it tells apart the images of each position."""
+    if not all(name in plane.stamps for group in positions for plane in group):
+        return None
+    values = [np.array([plane.stamps[name] for plane in group]) for group in positions]
+    if name in CLOCKS and name != GE_TIME:  # a scan begins after the longest pause on the clock's face
+        marks = np.unique(np.concatenate(values))
+        start = marks[np.diff(marks, prepend=marks[-1] - _DAY_S).argmax()]
+        values = [(group - start) % _DAY_S for group in values]
+    return values if all(len(np.unique(group)) == len(group) for group in values) else None
+
+
+def _is_shuttle(stamps: Sequence[np.ndarray], timed: bool) -> bool:
+    """Whether the positions fall into two slabs that take turns."""
+    acquisitions = defaultdict(set)
+    for position, values in enumerate(stamps):
+        for value in values:
+            acquisitions[value].add(position)
+    slabs = [acquisitions[value] for value in sorted(acquisitions)]
+    if len(slabs) > 3 and slabs[2:] == slabs[:-2] and slabs[0] != slabs[1] and min(map(len, slabs)) > 1:
+        return True
+    passes = min(map(len, stamps))
+    if not timed or passes < 2 or len(stamps) < 2:
+        return False
+    # Slices may each have their own time. Then a shuttle shows as one jump along the stack.
+    times = np.array([np.sort(values)[:passes] for values in stamps])
+    jumps = np.abs(np.diff(times, axis=0)).min(axis=1)
+    same_passes = len({len(values) for values in stamps}) == 1
+    interval = np.median(np.diff(times))
+    return bool(same_passes and 0.25 * interval < jumps.max() < 0.95 * interval and jumps.max() > 0.6 * jumps.sum())
+
+
+def _check_complete(positions: Sequence[Sequence[Plane]], planes: Sequence[Plane]) -> None:
+    counts = Counter(len(group) for group in positions)
+    if len(counts) > 1:
+        found = ", ".join(f"{places} positions with {images} images" for images, places in counts.most_common())
+        raise InputError(f"a slice is missing or the acquisitions differ in extent: found {found}")
+    repeats = [Counter(plane.series for plane in group) for group in positions]
+    if any(len(series) > 1 and max(series.values()) > 1 for series in repeats):
+        raise InputError(f"it mixes several dynamic series: {_list_series(planes)}")
+
+
+def arrange(planes: Sequence[Plane]) -> Arrangement:
+    planes = _one_stack(planes)
+    positions = _by_position(planes)
+    if len(positions) == len(planes):
+        return Arrangement([[group[0] for group in positions]], _affine(positions))
+    name, stamps = next(((n, s) for n in (*CLOCKS, *COUNTERS) if (s := _stamps(positions, n))), ("", None))
+    if stamps and _is_shuttle(stamps, name in CLOCKS):
+        raise InputError(_SHUTTLE)
+    _check_complete(positions, planes)
+    affine = _affine(positions)
+    if stamps is None:
+        raise InputError(
+            "nothing orders its frames: no time, TemporalPositionIdentifier or AcquisitionNumber "
+            f"tells apart the images at one position ({_list_series(planes)})"
+        )
+    order, rising = np.argsort(stamps, axis=1), np.sort(stamps, axis=1)
+    if (rising.max(axis=0)[:-1] > rising.min(axis=0)[1:]).any():
+        raise InputError(f"slices are missing: the positions were not taken at the same times ({_list_series(planes)})")
+    frames = [[group[index] for group, index in zip(positions, column, strict=True)] for column in order.T]
+    if name in COUNTERS:
+        return Arrangement(
+            frames, affine, notes=(f"The frames are ordered by {name}, since no time tells them apart.",)
+        )
+    times = rising.mean(axis=0)
+    return Arrangement(frames, affine, tuple((times - times[0]).round(6).tolist()), (f"Frame times are from {name}.",))

@@ -1,0 +1,157 @@
+"""What the headers say about each 2D image: where it lies, when it was taken and how its pixels are stored."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pydicom
+from pydicom.dataset import Dataset
+from pydicom.tag import BaseTag, Tag
+
+from stillscan.errors import InputError
+from stillscan.io.limits import check_size
+
+CT_IMAGE = "1.2.840.10008.5.1.4.1.1.2"
+GE_TIME = "GE's mid-scan time (0019,1024)"
+# Each list runs from the most trusted tag to the least. InstanceNumber is on neither: it may run against time.
+CLOCKS = ("FrameAcquisitionDateTime", "AcquisitionDateTime", "AcquisitionTime", GE_TIME, "ContentTime")
+COUNTERS = ("TemporalPositionIdentifier", "TemporalPositionIndex", "AcquisitionNumber", "FrameAcquisitionNumber")
+
+_GROUPS = (
+    "PlanePositionSequence",
+    "PlaneOrientationSequence",
+    "PixelMeasuresSequence",
+    "PixelValueTransformationSequence",
+    "FrameContentSequence",
+    "FrameVOILUTSequence",
+)
+_GE_CREATOR = Tag(0x0019, 0x0010)
+_TIME_OF_DAY = re.compile(r"(\d\d):?(\d\d):?(\d\d(?:\.\d*)?)")
+
+
+@dataclass(frozen=True)
+class PixelData:
+    """A file's pixels. ``start`` is the offset of their data element."""
+
+    path: Path
+    syntax: str
+    start: int
+    shape: tuple[int, int, int]
+    dtype: str
+    bits_stored: int
+
+
+@dataclass(frozen=True)
+class Plane:
+    """Image ``index`` of a file. Positions are LPS in mm, and ``stamps`` holds the clocks and counters that it has."""
+
+    pixels: PixelData
+    index: int
+    is_ct: bool
+    study: str
+    series: str
+    instance: str
+    position: tuple[float, ...]
+    orientation: tuple[float, ...]
+    spacing: tuple[float, ...]
+    thickness: float
+    slope: float
+    intercept: float
+    stamps: Mapping[str, float]
+
+
+def frame_attributes(dataset: Dataset, index: int) -> Dataset:
+    """The attributes that an Enhanced CT file keeps in functional groups, as a classic file would have them."""
+    flat = Dataset()
+    for groups in (*dataset.get("SharedFunctionalGroupsSequence", ()), dataset.PerFrameFunctionalGroupsSequence[index]):
+        for name in _GROUPS:
+            for item in groups.get(name, ()):
+                flat.update(item)
+    return flat
+
+
+@cache
+def _tag(name: str) -> BaseTag:
+    return Tag(0x0019, 0x1024) if name == GE_TIME else Tag(name)
+
+
+def _text(sources: tuple[Dataset, ...], name: str) -> str:
+    """A text attribute as it is stored. pydicom's checked conversion would take most of the time of a read."""
+    element = next((found for source in sources if (found := source.get_item(_tag(name))) is not None), None)
+    value = None if element is None else element.value
+    if isinstance(value, bytes):
+        return value.decode("latin-1").strip(" \0")
+    values = value if isinstance(value, pydicom.multival.MultiValue) else [] if value is None else [value]
+    return "\\".join(map(str, values))
+
+
+def _numbers(sources: tuple[Dataset, ...], name: str, count: int) -> tuple[float, ...]:
+    numbers = tuple(float(part) for part in _text(sources, name).split("\\") if part)
+    if len(numbers) != count:
+        raise InputError(f"its {name} is missing or damaged")
+    return numbers
+
+
+def _stamps(sources: tuple[Dataset, ...]) -> dict[str, float]:
+    stamps = {}
+    for name in CLOCKS:
+        text = _text(sources, name)
+        if name == GE_TIME:
+            creator = sources[-1].get(_GE_CREATOR) if text else None
+            if text and (creator is None or "GEMS" in str(creator.value)):
+                stamps[name] = float(text)
+        elif match := _TIME_OF_DAY.match(text[8:] if name.endswith("DateTime") else text):
+            stamps[name] = 3600 * int(match[1]) + 60 * int(match[2]) + float(match[3])
+    for name in COUNTERS:
+        if name.endswith("Index") or name.startswith("Frame"):  # binary values, in Enhanced files only
+            value = sources[0].get(name) if len(sources) > 1 else None
+        else:
+            value = _text(sources, name) or None
+        if value is not None:
+            stamps[name] = float(value)
+    return stamps
+
+
+def _pixel_data(dataset: Dataset, path: Path, start: int) -> PixelData:
+    shape = (int(_text((dataset,), "NumberOfFrames") or 1), dataset.Rows, dataset.Columns)
+    bits, stored = dataset.BitsAllocated, dataset.BitsStored
+    if dataset.SamplesPerPixel != 1 or bits not in (8, 16, 32) or not 1 <= stored <= bits:
+        raise InputError("it must hold grey values of 8, 16 or 32 bits")
+    check_size((1, *shape[1:]), bits // 8)
+    dtype = f"<{'i' if dataset.PixelRepresentation else 'u'}{bits // 8}"
+    return PixelData(path, str(dataset.file_meta.TransferSyntaxUID), start, shape, dtype, stored)
+
+
+def read_planes(path: Path) -> Iterator[Plane]:
+    """A file's images. A scout, a report, a screen capture and a DICOMDIR have none."""
+    with path.open("rb") as file:
+        dataset = pydicom.dcmread(file, stop_before_pixels=True)
+        start = file.tell()
+    own = (dataset,)
+    kind = _text((dataset, dataset.file_meta), "SOPClassUID") or str(dataset.file_meta.MediaStorageSOPClassUID)
+    is_ct = kind == CT_IMAGE or kind.startswith(CT_IMAGE + ".")
+    enhanced = "PerFrameFunctionalGroupsSequence" in dataset
+    if "LOCALIZER" in _text(own, "ImageType") or not (is_ct or enhanced or _text(own, "ImagePositionPatient")):
+        return
+    pixels = _pixel_data(dataset, path, start)
+    if pixels.shape[0] != (len(dataset.PerFrameFunctionalGroupsSequence) if enhanced else 1):
+        raise InputError("its header does not place each of its frames")
+    for index in range(pixels.shape[0]):
+        sources = (frame_attributes(dataset, index), dataset) if enhanced else own
+        yield Plane(
+            pixels,
+            index,
+            is_ct,
+            study=_text(own, "StudyInstanceUID"),
+            series=_text(own, "SeriesInstanceUID"),
+            instance=_text(own, "SOPInstanceUID"),
+            position=_numbers(sources, "ImagePositionPatient", 3),
+            orientation=_numbers(sources, "ImageOrientationPatient", 6),
+            spacing=_numbers(sources, "PixelSpacing", 2),
+            thickness=float(_text(sources, "SliceThickness") or 0),
+            slope=float(_text(sources, "RescaleSlope") or 1),
+            intercept=float(_text(sources, "RescaleIntercept") or 0),
+            stamps=_stamps(sources),
+        )
