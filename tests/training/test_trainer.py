@@ -72,7 +72,7 @@ def test_fine_tuning_starts_from_the_given_weights(tmp_path):
     torch.save({"weight": SLOPES.T, "bias": torch.zeros(1)}, tmp_path / "start.pt")
     tuned = trainer(tmp_path / "run", initial_weights=tmp_path / "start.pt")
     assert torch.equal(tuned.network.weight, SLOPES.T)
-    with pytest.raises(InputError, match="another shape"):
+    with pytest.raises(InputError, match="do not fit"):
         trainer(tmp_path / "run", initial_weights=tmp_path / "start.pt", network=torch.nn.Linear(3, 1))
 
 

@@ -25,6 +25,10 @@ def join_ranks(device: torch.device) -> None:
         dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
 
 
+def own_rank() -> int:
+    return dist.get_rank() if dist.is_initialized() else 0
+
+
 def leave_ranks() -> None:
     if dist.is_initialized():
         dist.barrier()

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +10,8 @@ from torch import nn
 
 from stillscan import __version__
 from stillscan.errors import InputError
+from stillscan.io.atomic import staged
+from stillscan.io.tables import write_json
 
 FORMAT_VERSION = 1
 
@@ -41,21 +41,7 @@ class RunFolder:
         facts = {"format_version": FORMAT_VERSION, "version": __version__, **facts}
         states = {name: part.state_dict() for name, part in parts.items()}
         weights = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-        self.path.mkdir(parents=True, exist_ok=True)
-        _replace(self.checkpoint, lambda draft: torch.save({**facts, "parts": states}, draft))
-        _replace(self.weights, lambda draft: torch.save(weights, draft))
-        _replace(self.path / "training.json", lambda draft: draft.write_text(json.dumps(facts, indent=1)))
-
-
-def _replace(path: Path, write: Callable[[Path], object]) -> None:
-    draft = path.with_suffix(".partial")
-    write(draft)
-    draft.replace(path)
-
-
-def load_state(part: Any, state: dict[str, Any], source: str | Path) -> None:
-    """Load a network's or an optimiser's state, and name the file if it belongs to another network."""
-    try:
-        part.load_state_dict(state)
-    except (RuntimeError, ValueError) as error:
-        raise InputError(f"{source}: made for a network of another shape than this config's") from error
+        for path, content in ((self.checkpoint, {**facts, "parts": states}), (self.weights, weights)):
+            with staged(path) as partial:
+                torch.save(content, partial)
+        write_json(self.path / "training.json", facts)

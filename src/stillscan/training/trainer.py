@@ -18,9 +18,11 @@ from torch import Tensor, nn
 from torch.utils.tensorboard import SummaryWriter
 from tqdm import tqdm
 
+from stillscan.devices import usable_device
 from stillscan.errors import InputError
 from stillscan.training import ranks
-from stillscan.training.record import RunFolder, load_state
+from stillscan.training.record import RunFolder
+from stillscan.weights import load_weights
 
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda progress: 1.0,
@@ -77,7 +79,7 @@ class NetworkTrainer(Trainer):
         for name, count in {"epochs": max_epochs, "epoch_length": epoch_length, "val_interval": val_interval}.items():
             if not isinstance(count, int) or count < 1:
                 raise InputError(f"{name} must be a whole number of 1 or more, not {count!r}")
-        self.device = ranks.rank_device(device)
+        self.device = usable_device(device)
         ranks.join_ranks(self.device)
         super().__init__(self.device, max_epochs, itertools.repeat(None), epoch_length, decollate=False)
         self.loss = loss.to(self.device) if isinstance(loss, nn.Module) else loss
@@ -92,9 +94,7 @@ class NetworkTrainer(Trainer):
         self.seconds = 0.0
         self._outputs: list[dict[str, Tensor]] = []
         if initial_weights:
-            if not Path(initial_weights).is_file():
-                raise InputError(f"{initial_weights}: no such file of weights")
-            load_state(network, torch.load(initial_weights, map_location="cpu", weights_only=True), initial_weights)
+            load_weights(network, initial_weights)
         self.network = network
         self.optimizer = self.enrol("network", network)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._finish_epoch)
@@ -113,17 +113,20 @@ class NetworkTrainer(Trainer):
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
 
-    def descend(self, loss: Tensor, optimizer: Any) -> None:
-        """One update of an enrolled module, which waits for nothing on the device."""
-        (group,) = optimizer.param_groups
-        optimizer.zero_grad()
-        loss.backward(inputs=group["params"])
-        ranks.average_gradients(group["params"])
-        norm = nn.utils.clip_grad_norm_(group["params"], self.clip_norm)
-        optimizer.found_inf = (~norm.isfinite()).float()  # the fused optimiser then leaves everything as it is
+    def descend(self, loss: Tensor, *optimizers: Any) -> None:
+        """One update of enrolled modules, which waits for nothing on the device."""
+        parameters = [parameter for optimizer in optimizers for parameter in optimizer.param_groups[0]["params"]]
+        for optimizer in optimizers:
+            optimizer.zero_grad()
+        loss.backward(inputs=parameters)
+        ranks.average_gradients(parameters)
+        norm = nn.utils.clip_grad_norm_(parameters, self.clip_norm)
         rise = min(1.0, self.state.iteration / max(self.warmup_steps, 1))
-        group["lr"] = self.learning_rate * rise * self.schedule(self._progress(self.state.iteration - 1))
-        optimizer.step()
+        rate = self.learning_rate * rise * self.schedule(self._progress(self.state.iteration - 1))
+        for optimizer in optimizers:
+            optimizer.found_inf = (~norm.isfinite()).float()  # the fused optimiser then leaves everything as it is
+            optimizer.param_groups[0]["lr"] = rate
+            optimizer.step()
 
     def step(self, batch: Any) -> dict[str, Tensor]:
         """Learn from one batch, and return the figures to log."""
@@ -149,10 +152,11 @@ class NetworkTrainer(Trainer):
         saved = self.folder.earlier_run(self.resume)
         if saved is None:
             return
-        if saved["parts"].keys() != self.parts.keys():
-            raise InputError(f"{self.folder.checkpoint}: made by another kind of training than this config's")
-        for name, part in self.parts.items():
-            load_state(part, saved["parts"][name], self.folder.checkpoint)
+        try:
+            for name in self.parts | saved["parts"]:
+                self.parts[name].load_state_dict(saved["parts"][name])
+        except (KeyError, RuntimeError, ValueError) as error:
+            raise InputError(f"{self.folder.checkpoint}: it was made with other networks than this config's") from error
         self.state.iteration, self.seconds, self.history = saved["steps"], saved["seconds"], saved["history"]
         self.state.epoch = self.state.iteration // self.state.epoch_length
 

@@ -1,0 +1,99 @@
+"""Trains every model of the ESWGAN-GP paper, and one for each site, for equal steps, and scores them as the paper does.
+
+    python benchmarks/eswgan_variants.py --out DIR [--steps 1000] [--still SCAN...] [--moved SCAN...]
+
+All of it is on the paper's protocol at 256². DIR/scores.csv has one row for each model and case. The cases are held-out
+phantoms of the four sites and any --still scans, with simulated motion, and any --moved scans, which hold real motion
+and are compared with themselves. Finished models are not trained again.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from stillscan.bundle import HRPQCT, parse_config
+from stillscan.devices import usable_device
+from stillscan.hrpqct.eswgan.framing import Framing
+from stillscan.hrpqct.eswgan.pairs import simulate_pair
+from stillscan.hrpqct.eswgan.subjects import Subject, Subjects
+from stillscan.hrpqct.evaluation.image_quality import image_quality
+from stillscan.hrpqct.phantom import SITES
+from stillscan.hrpqct.simulator.protocols import PaperProtocol
+from stillscan.hrpqct.trajectory import Trajectory
+from stillscan.io.formats import scan_name
+from stillscan.io.reading import read_bone
+from stillscan.io.tables import write_csv
+
+VARIANTS = ("wgan", "wgan_gp", "swgan_gp", "eswgan_gp", "eswgan_gp_v1", "eswgan_gp_v2", "gan_circle")
+MODELS = {name: (name, SITES) for name in VARIANTS} | {f"eswgan_gp_{site}": ("eswgan_gp", [site]) for site in SITES}
+PROTOCOL = PaperProtocol(off_axis_mm=10.0)
+
+
+def config(model, **settings):
+    """The paper's layout at half its width."""
+    variant, sites = MODELS[model]
+    if variant == "gan_circle":
+        layout = {"widths": [32, 32, 24, 24, 24, 16, 16, 16, 16, 16, 8, 8]}
+    else:
+        layout = {"widths": [32, 64, 128, 256], "key_step": 8, "residual_blocks": 0}
+    settings |= {f"network_def#{name}": value for name, value in layout.items()}
+    return parse_config(HRPQCT, ["train", "paper_protocol", variant], sites=sites, betas=[0.5, 0.999], **settings)
+
+
+def subject_of(path):
+    scan = read_bone(path)
+    slab = torch.from_numpy(scan.hu()[max(0, len(scan.voxels) // 2 - 2) :][:4]).to(usable_device())
+    framing = Framing.of(slab)
+    return Subject(framing.grey(slab), scan.spacing_mm, framing)
+
+
+def cases(count, still, moved):
+    """Yield (data, group, subject, path of the limb)."""
+    for index, site in enumerate(SITES):
+        phantoms = Subjects(sites=[site], slices=8, held_out=True)
+        for rng in (np.random.default_rng([index, case]) for case in range(count)):
+            yield "phantom", site, phantoms.draw(rng), PROTOCOL.draw(rng)
+    for index, path in enumerate(still):
+        subject = subject_of(path)
+        for case in range(count):
+            yield "still", scan_name(path), subject, PROTOCOL.draw(np.random.default_rng([index, case]))
+    for path in moved:
+        yield "moved", scan_name(path), subject_of(path), Trajectory.still()
+
+
+@torch.no_grad()
+def scores(model, network, pairs):
+    return [
+        {"model": model, "data": data, "group": group, **image_quality(network(moved[:, None])[:, 0], truth, 1.0)}
+        for data, group, (moved, truth) in pairs
+    ]
+
+
+def main(arguments):
+    drawn = cases(arguments.cases, arguments.still, arguments.moved)
+    pairs = [(data, group, simulate_pair(subject, path, PROTOCOL, resize=256)) for data, group, subject, path in drawn]
+    rows = scores("uncorrected", torch.nn.Identity(), pairs)
+    for model in arguments.models:
+        torch.manual_seed(0)
+        settings = {"epochs": 1, "epoch_length": arguments.steps, "val_cases": 1, **json.loads(arguments.settings)}
+        parser = config(model, output_dir=arguments.out / model, vgg=arguments.vgg, resume=True, **settings)
+        trainer = parser.get_parsed_content("train#trainer")
+        trainer.run()
+        rows += scores(model, trainer.network.eval(), pairs)
+        write_csv(arguments.out / "scores.csv", rows)
+
+
+if __name__ == "__main__":
+    options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    options.add_argument("--out", type=Path, required=True)
+    options.add_argument("--steps", type=int, default=1000)
+    options.add_argument("--cases", type=int, default=12, help="for each site and each still scan")
+    options.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="MODEL")
+    options.add_argument("--still", nargs="*", type=Path, default=[])
+    options.add_argument("--moved", nargs="*", type=Path, default=[])
+    options.add_argument("--vgg", default="vgg16")
+    options.add_argument("--settings", default="{}", help="further ids of train.json, as JSON")
+    main(options.parse_args())

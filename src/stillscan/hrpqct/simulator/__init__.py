@@ -1,0 +1,1 @@
+"""Rescans a motion-free bone scan while the limb moves."""
