@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from stillscan import __version__
+from stillscan.cli.startup import tune_process
 from stillscan.errors import describe_error
 
 _GROUPS = {"hrpqct": "HR-pQCT bone scans.", "ctp": "Myocardial CT perfusion series."}
@@ -48,9 +49,13 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs the command in ``argv``. Without one it reads the command line, and takes the process to be its own."""
     arguments = _parser().parse_args(argv)
+    run = vars(arguments).pop("run")
+    if argv is None:
+        tune_process()
     try:
-        return arguments.run(arguments) or 0
+        return run(arguments) or 0
     except KeyboardInterrupt:
         print("stillscan: interrupted", file=sys.stderr)
         return 130

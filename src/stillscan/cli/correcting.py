@@ -6,6 +6,7 @@ from typing import Any
 
 from stillscan.bundle import read_config
 from stillscan.cli.options import add_device, add_inputs, add_output, existing_path
+from stillscan.cli.startup import import_monai_alone
 from stillscan.errors import InputError
 
 
@@ -29,11 +30,13 @@ def add_correction_arguments(parser: argparse.ArgumentParser, bundle: str) -> No
 def run_correction(correct: Callable[..., Any], arguments: argparse.Namespace) -> int:
     if not any(path.exists() for path in arguments.inputs):
         raise InputError(f"{arguments.inputs[0]}: no such file or folder")
+    if not arguments.bundle_root:  # another bundle may use any part of MONAI
+        import_monai_alone()
     from stillscan.cohort.printing import describe_correction, print_outcomes
     from stillscan.cohort.running import CohortError
 
     try:
-        outcomes = correct(**{key: value for key, value in vars(arguments).items() if key != "run"})
+        outcomes = correct(**vars(arguments))
     except CohortError as error:
         outcomes = error.outcomes
     return print_outcomes(outcomes, describe_correction)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,11 @@ from stillscan.errors import InputError
 from stillscan.io.formats import format_of, scan_name
 from stillscan.io.raw import read_voxels, write_voxels
 from stillscan.io.scan import FLIP_XY, Scan
-from stillscan.io.units import Units
+from stillscan.io.units import Calibration, Units
 
 _MM = {"meter": 1000.0, "micron": 0.001}
 _SECONDS = {"msec": 1e-3, "usec": 1e-6}
-_TIMES_PREFIX = b'{"stillscan_times_s"'
+_OUR_EXTENSION = b'{"product": "stillscan"'
 _LONGEST_INTERVAL_S = 100.0
 
 
@@ -60,12 +61,15 @@ def _affine(header: nib.Nifti1Header) -> np.ndarray:
     return np.diag([_MM.get(header.get_xyzt_units()[0], 1.0)] * 3 + [1.0]) @ affine
 
 
+def _extras(header: nib.Nifti1Header) -> dict[str, Any]:
+    """What NIfTI has no field for, and stillscan keeps in a comment extension: uneven times and a calibration."""
+    ours = (each.content for each in header.extensions if each.content.startswith(_OUR_EXTENSION))
+    return json.loads(next(ours, b"{}").rstrip(b"\0"))
+
+
 def _times(path: Path, header: nib.Nifti1Header, frames: int) -> tuple[float, ...] | None:
-    for extension in header.extensions:
-        if extension.content.startswith(_TIMES_PREFIX):
-            times = json.loads(extension.content.rstrip(b"\0"))["stillscan_times_s"]
-            if len(times) == frames:  # another tool may have dropped frames and kept the extension
-                return tuple(times)
+    if len(times := _extras(header).get("times_s", ())) == frames:  # another tool may have dropped frames since
+        return tuple(times)
     sidecar = path.with_name(scan_name(path) + ".json")
     if sidecar.is_file() and "FrameTimesStart" in (fields := json.loads(sidecar.read_bytes())):
         return tuple(float(time) - float(fields["FrameTimesStart"][0]) for time in fields["FrameTimesStart"])
@@ -92,11 +96,12 @@ def read_nifti(path: Path) -> Scan:
         if stream.read(1):  # reaching the end is also what makes gzip compare its checksum
             raise InputError("the header is damaged: the file holds more voxels than it claims")
     slope, intercept = header.get_slope_inter()
+    constants = _extras(header).get("calibration")
     return Scan(
         voxels,
         _affine(header),
         times_s=_times(path, header, len(voxels)) if voxels.ndim == 4 else None,
-        units=Units(slope=slope or 1.0, intercept=intercept or 0.0),
+        units=Units("hu", Calibration(**constants) if constants else None, slope or 1.0, intercept or 0.0),
         header={"nifti": header},
     )
 
@@ -119,12 +124,15 @@ def _header_for(scan: Scan) -> nib.Nifti1Header:
         header.set_sform(scan.affine, code="scanner")
         length = "mm"
     header.set_xyzt_units(length, "sec" if scan.times_s else "unknown")
+    extras: dict[str, Any] = {"calibration": asdict(scan.units.calibration)} if scan.units.calibration else {}
     if scan.times_s and len(scan.times_s) > 1:
         intervals = np.diff(scan.times_s)
         header["pixdim"][4] = intervals.mean()
-        if np.ptp(intervals) > 1e-5:  # NIfTI itself has room for one interval only
-            text = json.dumps({"stillscan_times_s": [float(time) for time in scan.times_s], "format_version": 1})
-            header.extensions.append(nib.nifti1.Nifti1Extension("comment", text.encode()))
+        if np.ptp(intervals) > 1e-5:
+            extras["times_s"] = [float(time) for time in scan.times_s]
+    if extras:
+        text = json.dumps({"product": "stillscan", "format_version": 1, **extras})
+        header.extensions.append(nib.nifti1.Nifti1Extension("comment", text.encode()))
     return header
 
 

@@ -146,7 +146,7 @@ def arrange(planes: Sequence[Plane]) -> Arrangement:
             f"tells apart the images at one position ({_list_series(planes)})"
         )
     order, rising = np.argsort(stamps, axis=1), np.sort(stamps, axis=1)
-    if (rising.max(axis=0)[:-1] > rising.min(axis=0)[1:]).any():
+    if (rising.max(axis=0)[:-1] >= rising.min(axis=0)[1:]).any():
         raise InputError(f"slices are missing: the positions were not taken at the same times ({_list_series(planes)})")
     frames = [[group[index] for group, index in zip(positions, column, strict=True)] for column in order.T]
     if name in COUNTERS:

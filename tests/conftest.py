@@ -1,0 +1,32 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from stillscan.bundle import HRPQCT, installed_root
+
+
+@pytest.fixture(scope="session")
+def sample_data():
+    """Real scans that may lie beside the checkout. They are not part of the project."""
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the sample scans are not at hand")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def plain_bundle(tmp_path_factory):
+    """The bone bundle with an inferer that changes nothing, to test what surrounds the methods."""
+    import torch
+
+    root = tmp_path_factory.mktemp("bundles") / HRPQCT
+    shutil.copytree(installed_root(HRPQCT), root)
+    config = json.loads((root / "configs" / "inference.json").read_text())
+    config["inferer"] = {"_target_": "plain_inferer.PlainInferer"}
+    config["network_def"] = {"_target_": "torch.nn.Identity"}
+    torch.save({}, root / "models" / "model.pt")
+    del config["postprocessing"]["transforms"][1:]
+    (root / "configs" / "inference.json").write_text(json.dumps(config))
+    return root
