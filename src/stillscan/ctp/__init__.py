@@ -26,3 +26,25 @@ def correct(inputs: Inputs, out: str | Path, **settings: Any) -> list[Outcome]:
     from stillscan import inference
 
     return inference.correct(CTP, inputs, out, **settings)
+
+
+def simulate(inputs: Inputs | None, out: str | Path, **settings: Any) -> list[Outcome]:
+    """Does what ``stillscan ctp simulate`` does. Each outcome's folder holds ``simulated.nii.gz`` and ``truth/``.
+
+    Args:
+        inputs: static chest CTs with contrast, series without motion, or None for a phantom.
+        settings: ``motion``, ``largest_mm``, ``dose_ma``, ``seed``, ``frames``, ``interval_s``, ``slices``, ``size``
+            or ``device``.
+    """
+    from stillscan.cohort.running import require_success
+    from stillscan.ctp.simulation.files import simulate_files
+
+    return require_success(simulate_files(inputs, out, **settings))
+
+
+def maps(inputs: Inputs, out: str | Path, **settings: Any) -> list[Outcome]:
+    """Does what ``stillscan ctp maps`` does. The settings are ``artery``, ``interval_s`` and ``device``."""
+    from stillscan.cohort.running import require_success
+    from stillscan.ctp.kinetics.files import map_files
+
+    return require_success(map_files(inputs, out, **settings))

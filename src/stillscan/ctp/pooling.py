@@ -11,6 +11,8 @@ from torch.nn import functional
 from stillscan.ctp.grid import Device, Grid
 from stillscan.ctp.resampling import nearest_measured
 
+OVERVIEW_PIXEL_MM = 2.4
+
 
 def pooling_factors(grid: Grid, pixel_mm: float) -> tuple[int, ...]:
     """How many voxels along z, y and x make one whose pixel is about ``pixel_mm`` wide."""
@@ -29,6 +31,14 @@ def pool(series: Tensor, grid: Grid, pixel_mm: float, padding: Tensor | None = N
 def pool_mask(mask: Tensor, grid: Grid, pixel_mm: float) -> Tensor:
     """Which blocks of ``pool`` hold any voxel of a mask (z, y, x)."""
     return functional.avg_pool2d(mask.float(), pooling_factors(grid, pixel_mm)[1:]) > 0
+
+
+def unpool(blocks: Tensor, grid: Grid, pixel_mm: float) -> Tensor:
+    """Give each voxel of ``grid`` the value of its block (..., y, x). Leftover rows and columns take the last one's."""
+    for axis, factor in zip((-2, -1), pooling_factors(grid, pixel_mm)[1:], strict=True):
+        owners = torch.arange(grid.shape[axis], device=blocks.device) // factor
+        blocks = blocks.index_select(axis, owners.clamp_max(blocks.shape[axis] - 1))
+    return blocks
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +16,23 @@ from stillscan.ctp.pooling import pool
 from stillscan.ctp.simulation.overlay import read_chest_subject
 from stillscan.ctp.simulation.study import acquire, phantom_for
 from stillscan.ctp.simulation.subject import Subject
-from stillscan.io.reading import read_series
+from stillscan.errors import InputError
+from stillscan.io.reading import read_bone, read_series
+from stillscan.io.scan import Scan
 
 PIXEL_MM = 1.2
 THICKNESS_MM = 5.0
 FRAMES = 24
+
+
+def read_series_or_chest(path: Path) -> Scan:
+    """A dynamic series (t, z, y, x), or else a static CT (z, y, x)."""
+    try:
+        return read_series(path)
+    except InputError:
+        with suppress(InputError):
+            return read_bone(path)
+        raise
 
 
 def still_phantom(seed: Sequence[int], device: Device) -> Tensor:
@@ -33,8 +46,7 @@ def still_chest(path: Path, seed: Sequence[int], device: Device) -> Tensor:
     return _scan(read_chest_subject(path, int(rng.integers(2**62)), pixel_mm=PIXEL_MM, device=device), rng)
 
 
-def still_series(path: Path, device: Device) -> Tensor:
-    scan = read_series(path)
+def still_series(scan: Scan, device: Device) -> Tensor:
     series = torch.from_numpy(scan.voxels)
     pooled, _ = pool(series, Grid.of(series, scan.spacing_mm), PIXEL_MM, find_padding(series).any(0))
     return pooled.half().to(device)

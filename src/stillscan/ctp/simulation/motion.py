@@ -22,6 +22,13 @@ LARGEST_MM = 15.0
 NODE_MM = 4.0
 
 
+def check_motion(kind: str, largest_mm: float | None) -> None:
+    if kind not in MOTIONS:
+        raise InputError(f"unknown motion {kind!r}: choose from {', '.join(MOTIONS)}")
+    if largest_mm is not None and not 0 <= largest_mm <= LARGEST_MM:
+        raise InputError(f"the largest shift must be between 0 and {LARGEST_MM:g} mm, not {largest_mm}")
+
+
 def draw_motion(
     kind: str,
     grid: Grid,
@@ -43,10 +50,7 @@ def draw_motion(
         heart_mm: (z, y, x) of the heart, from the centre of ``grid``.
         move_first: deform frame 0 like any other, so that it is not the mean pose.
     """
-    if kind not in MOTIONS:
-        raise InputError(f"unknown motion {kind!r}: choose from {', '.join(MOTIONS)}")
-    if largest_mm is not None and not 0 <= largest_mm <= LARGEST_MM:
-        raise InputError(f"the largest shift must be between 0 and {LARGEST_MM:g} mm, not {largest_mm}")
+    check_motion(kind, largest_mm)
     nodes, frames = grid.coarsened(NODE_MM), len(times_s)
     if kind == "none":
         return Field.zeros(frames, nodes, device)

@@ -17,7 +17,9 @@ from stillscan.ctp.simulation.noise import smooth_noise
 from stillscan.ctp.simulation.subject import Subject
 from stillscan.errors import InputError
 from stillscan.io.checks import check_units
-from stillscan.io.reading import read_bone, refusing
+from stillscan.io.reading import read_bone
+from stillscan.io.refusal import refusing
+from stillscan.io.scan import Scan
 
 UNENHANCED_HU = 42.0
 WEAKEST_POOL_HU = 110.0
@@ -84,13 +86,17 @@ def lay_contrast(chest_hu: Tensor, spacing_mm: tuple[float, ...], seed: int) -> 
     )
 
 
-def read_chest_subject(path: Path, seed: int, *, pixel_mm: float = 0.0, device: Device = None) -> Subject:
-    """``lay_contrast`` for a file in any orientation, with its pixels averaged up to about ``pixel_mm``."""
-    scan = read_bone(path)
+def chest_subject(scan: Scan, seed: int, *, pixel_mm: float = 0.0, device: Device = None) -> Subject:
+    """``lay_contrast`` for a scan in any orientation, with its pixels averaged up to about ``pixel_mm``."""
     check_units(scan)
     turn = orientations.ornt_transform(orientations.io_orientation(scan.affine), orientations.axcodes2ornt("LPS"))
     chest = torch.from_numpy(orientations.apply_orientation(scan.hu().T, turn).T.copy()).clamp_min(-1024).to(device)
     spacing_mm = np.array(scan.spacing_mm[::-1])[np.argsort(turn[:, 0])][::-1].tolist()
     pooled, grid = pool(chest[None], Grid.of(chest, spacing_mm), pixel_mm)
+    return lay_contrast(pooled[0], grid.spacing_mm, seed)
+
+
+def read_chest_subject(path: Path, seed: int, *, pixel_mm: float = 0.0, device: Device = None) -> Subject:
+    """``chest_subject`` for a file."""
     with refusing(path):
-        return lay_contrast(pooled[0], grid.spacing_mm, seed)
+        return chest_subject(read_bone(path), seed, pixel_mm=pixel_mm, device=device)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 
 import numpy as np
@@ -12,14 +12,13 @@ from torch.nn import functional
 
 from stillscan.ctp.fields import Field
 from stillscan.ctp.grid import Grid
-from stillscan.ctp.simulation.library import PIXEL_MM, still_chest, still_phantom, still_series
+from stillscan.ctp.simulation.library import PIXEL_MM, read_series_or_chest, still_chest, still_phantom, still_series
 from stillscan.ctp.simulation.motion import draw_motion
 from stillscan.ctp.simulation.noise import noise_at, scanner_noise, upload
 from stillscan.ctp.simulation.study import deform
 from stillscan.ctp.slicewise.losses import SliceBatch, as_field, as_slices
 from stillscan.ctp.slicewise.network import MultiScaleNetwork
 from stillscan.errors import InputError
-from stillscan.io.reading import dimensions
 from stillscan.training.manifest import Entry
 
 APART_MM = 1000.0
@@ -51,10 +50,12 @@ class SliceBatches:
         dose_ma: Sequence[float] = (20.0, 80.0),
         seed: int = 0,
     ) -> None:
-        self.library = [cache(partial(still_phantom, [seed, n], device)) for n in range(phantoms)]
+        self.library: list[Callable[[], Tensor]] = [
+            cache(partial(still_phantom, [seed, n], device)) for n in range(phantoms)
+        ]
         for index, path in enumerate(entry.image for entry in data):
-            if dimensions(path) == 4:
-                self.library += [cache(partial(still_series, path, device))] * variants
+            if (scan := read_series_or_chest(path)).voxels.ndim == 4:
+                self.library += [still_series(scan, device).detach] * variants
             else:
                 self.library += [cache(partial(still_chest, path, [seed, index, n], device)) for n in range(variants)]
         if not self.library:

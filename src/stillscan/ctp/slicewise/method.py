@@ -31,7 +31,7 @@ class SlicewiseMethod:
     def __init__(
         self,
         *,
-        fusion: Callable[[Field], Field] | None,
+        fusion: Callable[[Field], Field] | None = None,
         fitting: CaseFitting | None = None,
         pixel_mm: float = 1.2,
     ) -> None:

@@ -1,0 +1,27 @@
+"""Makes maps of blood flow, peak enhancement and time to peak.
+
+INPUT is best the result folder of 'ctp correct'. Writes DIR/<name>/ with the maps as NIfTI, the arterial input and a
+report.
+"""
+
+import argparse
+
+from stillscan.cli.options import add_device, add_inputs, add_output, existing_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_inputs(parser)
+    add_output(parser)
+    parser.add_argument("--artery", type=existing_path, metavar="MASK", help="the arterial input (default: found)")
+    parser.add_argument(
+        "--interval", dest="interval_s", type=float, metavar="S", help="seconds between frames (default: the file's)"
+    )
+    add_device(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from stillscan.cohort.printing import print_outcomes
+    from stillscan.ctp.kinetics.files import map_files
+
+    given = {name: value for name, value in vars(arguments).items() if name != "run"}
+    return print_outcomes(map_files(**given), lambda outcome: f"see {outcome.folder / 'report.html'}")

@@ -1,0 +1,173 @@
+"""Correct one series: estimate its motion, resample it once, and say how that went."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.data import MetaTensor
+from monai.inferers import Inferer
+from torch import Tensor
+
+from stillscan.ctp.alignment import misfit_hu, unaligned_frames
+from stillscan.ctp.fields import Field
+from stillscan.ctp.grid import Grid
+from stillscan.ctp.padding import UNMEASURED_HU, find_padding
+from stillscan.ctp.pooling import OVERVIEW_PIXEL_MM, Pooled, pool_mask
+from stillscan.ctp.resampling import resample
+from stillscan.ctp.slicewise.method import SlicewiseMethod
+from stillscan.errors import InputError
+from stillscan.io.reading import read_labels
+from stillscan.io.scan import Scan
+
+TISSUE_HU = -300.0
+
+
+@dataclass(frozen=True, eq=False)
+class Correction:
+    """What the savers need besides the corrected voxels.
+
+    Attributes:
+        valid: (t, z, y, x), true where the corrected voxel comes from a measurement.
+        overview: the corrected series with coarse pixels.
+    """
+
+    field: Field
+    valid: Tensor
+    overview: Pooled
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Correction:
+        return self  # MONAI copies a tensor's metadata at every operation
+
+
+class SeriesInferer(Inferer):
+    """``inferer(image, network)`` gives the corrected series, with ``findings`` and ``correction`` in its metadata.
+
+    Args:
+        method: ``volumetric``, or the name of the slice-wise method.
+        volumetric: the estimator of the volumetric method.
+        slicewise: the estimator of the other methods, which is given the bundle's network.
+        reference: the frame that stays in place.
+        mask: a file that marks the region to match.
+    """
+
+    def __init__(
+        self,
+        *,
+        method: str,
+        slicewise: SlicewiseMethod,
+        volumetric: Callable[..., Any] | None = None,
+        reference: int = 0,
+        mask: str | Path | None = None,
+        device: torch.device | str = "cpu",
+    ) -> None:
+        if method not in ("volumetric", "slicewise", "slicewise-fit"):
+            raise InputError(f"unknown method {method!r}: choose from volumetric, slicewise, slicewise-fit")
+        if isinstance(reference, bool) or not isinstance(reference, int) or reference < 0:
+            raise InputError(f"the reference must be a frame number, counted from 0, not {reference!r}")
+        self.slicewise, self.volumetric = slicewise, volumetric if method == "volumetric" else None
+        self.reference, self.mask, self.device = reference, mask, device
+
+    @torch.no_grad()
+    def __call__(self, inputs: MetaTensor, network: Any, *args: Any, **kwargs: Any) -> MetaTensor:  # type: ignore[override]
+        scan = Scan.from_tensor(inputs)
+        frames = len(scan.voxels) if scan.voxels.ndim == 4 else 1
+        if frames < 2:
+            raise InputError("it holds one frame only, and a series is needed")
+        if self.reference >= frames:
+            raise InputError(f"there is no reference frame {self.reference}: its frames are 0 to {frames - 1}")
+        series = torch.from_numpy(scan.voxels).contiguous().to(self.device)
+        grid, padding = Grid.of(series, scan.spacing_mm), find_padding(series)
+        focus = None if self.mask is None else torch.from_numpy(read_labels(self.mask, scan) != 0).to(self.device)
+        field, doubted = self._estimate(network, series, grid, scan.times_s, focus, padding)
+        corrected, valid = _resample_measured(series, grid, field, padding)
+
+        before = Pooled.of(series, grid, OVERVIEW_PIXEL_MM, ~padding)
+        after = Pooled.of(corrected, grid, OVERVIEW_PIXEL_MM, valid)
+        region = None if focus is None else pool_mask(focus, grid, OVERVIEW_PIXEL_MM)
+        result = replace(scan, voxels=corrected.cpu().numpy()).to_tensor()
+        result.meta["findings"] = _findings(field, before, after, region, doubted, self.reference)
+        result.meta["correction"] = Correction(field.to("cpu"), valid.cpu(), after.to("cpu"))
+        return result
+
+    def _estimate(
+        self,
+        network: Any,
+        series: Tensor,
+        grid: Grid,
+        times_s: tuple[float, ...] | None,
+        focus: Tensor | None,
+        padding: Tensor,
+    ) -> tuple[Field, list[int]]:
+        """The field, and the frames that the method itself doubts."""
+        ever_padded = padding.any(0)
+        if ever_padded.all():
+            raise InputError("no voxel was measured in every frame: a frame holds nothing but padding")
+        options: dict[str, Any] = {"reference": self.reference, "focus": focus, "padding": ever_padded}
+        if self.volumetric is None:
+            return self.slicewise(network, series, grid, **options), []
+        estimate = self.volumetric(series, grid, times_s, **options)
+        return estimate.field, estimate.flagged
+
+
+def _resample_measured(series: Tensor, grid: Grid, field: Field, padding: Tensor) -> tuple[Tensor, Tensor]:
+    """The corrected series and its validity. The input's own padding keeps its value."""
+    if all(torch.equal(frame, padding[0]) for frame in padding[1:]):
+        corrected, valid = resample(series, grid, field, fill=UNMEASURED_HU, padding=padding[0])
+    else:
+        corrected, valid = torch.empty_like(series), torch.empty_like(series, dtype=torch.bool)
+        for t, padded in enumerate(padding):
+            corrected[t, None], valid[t, None] = resample(
+                series[t, None], grid, field[t], fill=UNMEASURED_HU, padding=padded
+            )
+    if padding.any():
+        for before, after, padded, measured in zip(series, corrected, padding, valid, strict=True):
+            torch.where(padded & ~measured, before, after, out=after)
+    return corrected, valid
+
+
+def _findings(
+    field: Field, before: Pooled, after: Pooled, region: Tensor | None, doubted: list[int], reference: int
+) -> dict[str, Any]:
+    """The facts of result.json. Shifts and misfits are taken in the mask, or else shifts in all tissue."""
+    shown = before.valid[reference]
+    tissue = shown & ((before.series_hu[reference] > TISSUE_HU) if region is None else region)
+    tissue = tissue if tissue.any() else torch.ones_like(tissue)
+    counted = before.valid & after.valid & (True if region is None else region)
+    misfit_before, misfit_after = misfit_hu(before.series_hu, counted), misfit_hu(after.series_hu, counted)
+    sizes, means, jacobians = [], [], []
+    for frame in range(len(field)):
+        shift_mm = field[frame].on(before.grid).shift_mm[0][:, tissue]
+        length = shift_mm.square().sum(0)
+        sizes.append(torch.stack([length.mean(), length.max()]).sqrt())
+        means.append(shift_mm.mean(1))
+        jacobians.append(torch.stack(field[frame].jacobian().aminmax()))
+    (rms_mm, largest_mm), (lowest, highest) = torch.stack(sizes).T, torch.stack(jacobians).T
+    flagged = sorted({*doubted, *unaligned_frames(misfit_after), *(lowest <= 0).nonzero()[:, 0].tolist()})
+    moved = bool(field.shift_mm.any())
+    status = "corrected" if moved else "unchanged"
+    lost = (before.valid & ~after.valid).sum() / before.valid.sum()
+    per_frame = {
+        "shift_rms_mm": rms_mm,
+        "shift_max_mm": largest_mm,
+        "shift_mean_zyx_mm": torch.stack(means),
+        "misfit_before_hu": misfit_before,
+        "misfit_after_hu": misfit_after,
+        "jacobian_min": lowest,
+        "jacobian_max": highest,
+    }
+    return {
+        "motion_score": round(rms_mm.square().mean().sqrt().item(), 3),
+        "motion_detected": moved,
+        "status": f"{status}, {len(flagged)} of {len(field)} frames flagged" if flagged else status,
+        "reference": reference,
+        "largest_shift_mm": round(largest_mm.max().item(), 3),
+        "jacobian_min": round(lowest.min().item(), 3),
+        "jacobian_max": round(highest.max().item(), 3),
+        "unmeasured_share": round(lost.item(), 4),
+        "flagged_frames": flagged,
+        "frames": {name: values.double().round(decimals=3).tolist() for name, values in per_frame.items()},
+    }

@@ -1,0 +1,1 @@
+"""From time-enhancement curves to perfusion maps."""

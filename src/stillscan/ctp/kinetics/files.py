@@ -1,0 +1,131 @@
+"""``stillscan ctp maps`` from file to file."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stillscan.cohort.running import Job, Outcome
+from stillscan.ctp.grid import Grid
+from stillscan.ctp.kinetics.curves import region_curve, valid_mean
+from stillscan.ctp.kinetics.maps import PerfusionMaps, perfusion_maps
+from stillscan.ctp.kinetics.pictures import busiest_slice, map_pictures
+from stillscan.ctp.padding import find_padding
+from stillscan.ctp.plots import curve_plots, marked
+from stillscan.devices import usable_device
+from stillscan.errors import InputError
+from stillscan.io.discovery import Inputs, find_scans, read_result
+from stillscan.io.formats import scan_name
+from stillscan.io.reading import read_labels, read_series
+from stillscan.io.scan import Scan
+from stillscan.io.tables import write_csv
+from stillscan.io.writing import write_scan
+from stillscan.reporting import blocks
+from stillscan.reporting.page import write_page
+
+
+def map_files(
+    inputs: Inputs,
+    out: str | Path,
+    *,
+    artery: str | Path | None = None,
+    interval_s: float | None = None,
+    device: str = "auto",
+) -> list[Outcome]:
+    """Writes ``out/<name>/`` with the maps, the arterial input and a report for each series."""
+    chosen = usable_device(device)
+    if interval_s is not None and not 0 < interval_s < 100:
+        raise InputError(f"the interval between frames must be between 0 and 100 s, not {interval_s}")
+
+    def work(path: Path, folder: Path, name: str) -> dict[str, Any]:
+        scan = read_series(path)
+        times_s = torch.tensor(_times(scan, interval_s), device=chosen)
+        series = torch.from_numpy(scan.voxels).to(chosen)
+        valid, flagged = ~find_padding(series), _flagged_frames(path)
+        valid[flagged] = False
+        mask = None if artery is None else torch.from_numpy(read_labels(artery, scan) != 0).to(chosen)
+        result = perfusion_maps(series, Grid.of(series, scan.spacing_mm), times_s, valid, mask)
+        for stem, voxels in {**result.maps, "artery": result.artery_mask.byte()}.items():
+            write_scan(Scan(voxels.cpu().numpy(), scan.affine), folder / f"{stem}.nii.gz")
+        enhancement = result.maker.artery.enhancement_hu.tolist()
+        write_csv(
+            folder / "arterial_input.csv",
+            [
+                {"frame": frame, "time_s": round(time_s, 3), "enhancement_hu": None if np.isnan(hu) else round(hu, 1)}
+                for frame, (time_s, hu) in enumerate(zip(times_s.tolist(), enhancement, strict=True))
+            ],
+        )
+        facts = {
+            "device": str(chosen),
+            "artery": "found" if artery is None else "given",
+            "arterial_peak_hu": round(result.maker.artery.peak_hu, 1),
+            "baseline_frames": result.maker.artery.baseline_frames,
+            "capillary_s": round(result.maker.model.capillary_s, 2),
+            "frames_left_out": flagged,
+        }
+        _write_report(folder / "report.html", name, result, series, valid, scan.spacing_mm, facts)
+        return facts
+
+    attachments = [] if artery is None else [Path(artery)]
+    return Job("ctp maps", work, {"interval_s": interval_s}, attachments).run(find_scans(inputs, "series"), out)
+
+
+def _times(scan: Scan, interval_s: float | None) -> list[float]:
+    if interval_s is not None:
+        return [frame * float(interval_s) for frame in range(len(scan.voxels))]
+    if not scan.times_s:
+        raise InputError("it gives no frame times, and flow depends on them: give the interval with --interval")
+    return [float(time_s - scan.times_s[0]) for time_s in scan.times_s]
+
+
+def _flagged_frames(path: Path) -> list[int]:
+    """The frames that could not be aligned, if the series is a correction's output and still lies in its folder."""
+    result = read_result(path.parent) if scan_name(path) == "corrected" else None
+    return result.get("flagged_frames", []) if result else []
+
+
+def _write_report(
+    path: Path,
+    name: str,
+    result: PerfusionMaps,
+    series: Tensor,
+    valid: Tensor,
+    spacing_mm: tuple[float, ...],
+    facts: dict[str, Any],
+) -> None:
+    maker, aspect = result.maker, spacing_mm[1] / spacing_mm[2]
+    z, artery_z, first = busiest_slice(maker.wall), busiest_slice(result.artery_mask), maker.artery.baseline_frames
+    baseline = valid_mean(series[:first, z].float(), valid[:first, z], 0)
+    wall = region_curve(result.overview.series_hu, result.overview.valid, maker.wall)
+    curves = {"Arterial input": maker.artery.enhancement_hu, "Wall near the blood pools": wall - wall[:first].nanmean()}
+    labels = {
+        "The artery was": facts["artery"],
+        "Arterial peak (HU)": facts["arterial_peak_hu"],
+        "Frames before contrast": first,
+        "Time in the capillaries (s)": facts["capillary_s"],
+        "Frames left out as not aligned": ", ".join(map(str, facts["frames_left_out"])) or "none",
+    }
+    source = marked(series[maker.artery.peak_frame, artery_z], result.artery_mask[artery_z])
+    sections = {
+        "": [blocks.facts(labels)],
+        "Arterial input": [
+            blocks.row(
+                blocks.image(source, f"Slice {artery_z} at the arterial peak, with the artery in red.", aspect=aspect),
+                blocks.figure(
+                    curve_plots(maker.times_s, {title: {"Enhancement": curve} for title, curve in curves.items()}),
+                    "Mean curves, less their baselines.",
+                ),
+            )
+        ],
+        f"Maps of slice {z}": [
+            map_pictures(
+                {key: each[z] for key, each in result.maps.items()}, baseline, float(maker.times_s[-1]), aspect
+            ),
+            blocks.paragraph("Flow has a meaning in the heart wall only, and none in the blood pools."),
+        ],
+    }
+    write_page(path, f"Perfusion maps of {name}", sections)

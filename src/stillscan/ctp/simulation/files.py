@@ -1,0 +1,137 @@
+"""The simulator from file to file."""
+
+from __future__ import annotations
+
+import zlib
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from stillscan import __version__
+from stillscan.cohort.running import Job, Outcome
+from stillscan.ctp.grid import Grid
+from stillscan.ctp.itk_transforms import lps_from_grid, write_transforms
+from stillscan.ctp.simulation.library import read_series_or_chest
+from stillscan.ctp.simulation.motion import check_motion
+from stillscan.ctp.simulation.noise import noise_at
+from stillscan.ctp.simulation.overlay import chest_subject
+from stillscan.ctp.simulation.study import acquire, phantom_for
+from stillscan.ctp.simulation.subject import Subject
+from stillscan.ctp.simulation.transforms import RandDeformSeries
+from stillscan.devices import usable_device
+from stillscan.errors import InputError
+from stillscan.io.atomic import staged
+from stillscan.io.discovery import Inputs, find_scans, read_result
+from stillscan.io.scan import Scan, as_stored
+from stillscan.io.tables import write_csv, write_json
+from stillscan.io.writing import write_scan
+
+TASK = "ctp simulate"
+THICKNESS_MM = 5.0
+VIEW_MM = 200.0
+RANGES = {
+    "seed": (0, 2**32 - 1),
+    "dose_ma": (1, 10_000),
+    "frames": (2, 100),
+    "interval_s": (0.1, 10),
+    "slices": (1, 64),
+    "size": (16, 512),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulation:
+    """The settings of ``stillscan ctp simulate``. A series that is given keeps its own grid, times and noise."""
+
+    motion: str = "breathing"
+    largest_mm: float | None = None
+    dose_ma: float = 40.0
+    seed: int = 0
+    frames: int = 24
+    interval_s: float = 1.5
+    slices: int = 16
+    size: int = 256
+
+    def __post_init__(self) -> None:
+        check_motion(self.motion, self.largest_mm)
+        for name, (low, high) in RANGES.items():
+            if not low <= getattr(self, name) <= high:
+                raise InputError(f"{name} must be between {low} and {high}, not {getattr(self, name)}")
+
+    def write_phantom(self, out: Path, device: torch.device) -> Outcome:
+        """Makes ``out/phantom_<seed>_<motion>_<dose>mA/``, unless that holds the same simulation already."""
+        folder, settings = out / f"phantom_{self.seed}_{self.motion}_{self.dose_ma:g}mA", asdict(self)
+        earlier = read_result(folder)
+        if earlier and earlier["settings"] == settings:
+            return Outcome(folder, folder, earlier, skipped=True)
+        if folder.exists():
+            raise InputError(f"{folder}: it holds something else and would be overwritten: choose another folder")
+        grid = Grid((self.slices, self.size, self.size), (THICKNESS_MM, VIEW_MM / self.size, VIEW_MM / self.size))
+        with staged(folder) as partial:
+            partial.mkdir()
+            facts = self._write_study(phantom_for(self.seed, grid, device=device), self.seed, partial)
+            about = {"product": "stillscan", "version": __version__, "format_version": 1, "task": TASK}
+            result = {**about, "name": folder.name, "input": None, "input_sha256": None, **facts, "settings": settings}
+            write_json(partial / "result.json", result)
+        return Outcome(folder, folder, result)
+
+    def write_from(self, path: Path, folder: Path, name: str, device: torch.device) -> dict[str, Any]:
+        """Simulates on a static chest CT or a still series. What is drawn depends on the seed and the name alone."""
+        seed = zlib.crc32(name.encode(), self.seed)
+        still = read_series_or_chest(path)
+        if still.voxels.ndim == 3:
+            return {**self._write_study(chest_subject(still, seed, device=device), seed, folder), "subject": name}
+        deform = RandDeformSeries(self.motion, largest_mm=self.largest_mm)
+        deform.set_random_state(seed)
+        write_scan(Scan.from_tensor(deform(still.to_tensor().to(device))), folder / "simulated.nii.gz")
+        write_scan(still, folder / "truth" / "still.nii.gz")
+        assert deform.correction is not None
+        write_transforms(deform.correction, still.affine, folder / "truth" / "transforms")
+        return {"motion": self.motion, "dose_ma": None, "subject": name}
+
+    def _write_study(self, subject: Subject, seed: int, folder: Path) -> dict[str, Any]:
+        study = acquire(
+            subject,
+            [round(frame * self.interval_s, 6) for frame in range(self.frames)],
+            np.random.default_rng([seed, 2]),
+            slices=self.slices,
+            thickness_mm=THICKNESS_MM,
+            motion=self.motion,
+            noise_hu=noise_at(self.dose_ma),
+            largest_mm=self.largest_mm,
+        )
+        blank, truth = Scan.from_array(np.empty(0), study.grid.spacing_mm), folder / "truth"
+
+        def write(voxels: Tensor, dtype: type, path: Path) -> None:
+            times_s = study.times_s if voxels.ndim == 4 else None
+            write_scan(replace(blank, voxels=as_stored(voxels.cpu().numpy(), dtype), times_s=times_s), path)
+
+        write(study.series_hu, np.int16, folder / "simulated.nii.gz")
+        write(study.still_hu + study.noise_hu, np.int16, truth / "still.nii.gz")
+        write(study.flow, np.float32, truth / "flow.nii.gz")
+        for name, share in (("myocardium", study.myocardium), ("aorta", study.aorta)):
+            if (pure := share > 0.95).any():
+                write(pure, np.uint8, truth / f"{name}.nii.gz")
+        write_transforms(study.correction, blank.affine, truth / "transforms")
+        directions, offset = lps_from_grid(blank.affine)
+        rows = [
+            {"landmark": name, "frame": frame, **dict(zip(("x_mm", "y_mm", "z_mm"), place, strict=True))}
+            for name, track in study.landmarks_mm.items()
+            for frame, place in enumerate((track.cpu().numpy() @ directions.T + offset).round(3).tolist())
+        ]
+        if rows:
+            write_csv(truth / "landmarks.csv", rows)
+        return {"motion": self.motion, "dose_ma": self.dose_ma, "subject": str(seed)}
+
+
+def simulate_files(inputs: Inputs | None, out: str | Path, *, device: str = "auto", **settings: Any) -> list[Outcome]:
+    """Writes ``out/<name>/simulated.nii.gz`` and its ``truth/`` for each input, or for a phantom if there is none."""
+    simulation, chosen = Simulation(**settings), usable_device(device)
+    if not inputs:
+        return [simulation.write_phantom(Path(out), chosen)]
+    job = Job(TASK, lambda path, folder, name: simulation.write_from(path, folder, name, chosen), asdict(simulation))
+    return job.run(find_scans(inputs, "series"), out)
