@@ -165,7 +165,7 @@ def _soft_tissue(canvas: _Canvas, depth_mm: Tensor) -> Tensor:
     muscle = canvas.solid(canvas.field(2.5, 12.0) + canvas.uniform(-0.5, 1.0))
     tendon = canvas.solid(canvas.field(1.5, 20.0) - 1.6)
     tissue = canvas.uniform(-110, -40) + canvas.uniform(60, 150) * muscle + 60 * tendon + 15 * canvas.field(0.6, 2.0)
-    skin = canvas.solid(depth_mm + canvas.uniform(3.5, 16) + 0.8 * canvas.field(7.0, 20.0))
+    skin = canvas.solid(depth_mm + canvas.uniform(3.5, 14) * torch.exp(0.3 * canvas.field(9.0, 20.0)))
     return (tissue + 1000) * skin - 1000
 
 
@@ -182,7 +182,7 @@ def _scanned(canvas: _Canvas, hu: Tensor) -> Tensor:
         return torch.fft.irfft2(spectrum * (gain * torch.exp(-2 * (math.pi * sigma_mm * radius) ** 2)), hu.shape[1:])
 
     def grain() -> Tensor:
-        streaks = torch.exp(canvas.uniform(0, 0.9) * torch.cos(2 * bearing + canvas.uniform(0, 2 * math.pi)))
+        streaks = torch.exp(canvas.uniform(0, 1.1) * torch.cos(2 * bearing + canvas.uniform(0, 2 * math.pi)))
         noise = blurred(canvas.noise(*hu.shape), 0.85 * blur_mm, radius.sqrt() * streaks)
         return noise / noise.std()
 

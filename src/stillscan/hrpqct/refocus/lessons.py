@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from stillscan.hrpqct.motion import RayMotion, isolate, isolated_projector, release
@@ -51,9 +51,15 @@ def draw_subject(rng: np.random.Generator, scale: Scale, device: torch.device) -
         device=device,
     ).hu
     hu = shrink(hu, factors.tolist())[:SLICES]
-    knots = torch.as_tensor(rng.normal(size=(1, 1, 2, 9, 9)), dtype=torch.float32, device=device)
-    fading = functional.interpolate(knots, hu.shape, mode="trilinear")[0, 0]
-    hu = torch.where(hu > 0, hu * torch.exp(rng.uniform(0, 0.45) * fading), hu)
+    knots = torch.as_tensor(rng.normal(size=(1, 2, 2, 9, 9)), dtype=torch.float32, device=device)
+    fading, patches = functional.interpolate(knots, hu.shape, mode="trilinear")[0]
+    hu = torch.where(hu > 0, hu * torch.exp(rng.uniform(0, 0.45) * fading - rng.uniform(0, 0.4)), hu)
+    if rng.random() < 0.35:  # a loose contour, with air or a flat fill beyond it
+        width = 2 * round(rng.uniform(1, 4) / pixel_mm) + 1
+        near = functional.max_pool2d((functional.avg_pool2d(hu, 3, 1, 1) > 500).float(), width, 1, width // 2)
+        near = functional.avg_pool2d(near, width, 1, width // 2, count_include_pad=False) + 0.1 * patches
+        kept = ((near - 0.5) * width + 0.5).clamp(0, 1)
+        hu = hu * kept + (1 - kept) * float(rng.choice([-1000, -1000, 0]))
     softened = functional.avg_pool3d(hu[None], 3, 1, 1, count_include_pad=False)[0]
     hu = torch.lerp(hu, softened, max(0.0, rng.uniform(-0.4, 0.6)) * min(1.0, (0.12 / pixel_mm) ** 2))
     grain = torch.randn(
@@ -64,7 +70,7 @@ def draw_subject(rng: np.random.Generator, scale: Scale, device: torch.device) -
 
 def draw_error(rng: np.random.Generator, scale: Scale) -> Trajectory:
     """A trajectory with shifts in pixels: a patient's, or what is left of one part of the way through a fit."""
-    size = _log_uniform(rng, 0.5, scale.largest_px)
+    size = _log_uniform(rng, 0.6, scale.largest_px)
     angle_deg = min(6.0, math.degrees(size / (0.4 * scale.canvas)) * rng.uniform(0, 1.5))
     path = draw_trajectory(rng, str(rng.choice([*KINDS, "mixed", "mixed"])), shift_mm=size, angle_deg=angle_deg)
     poses, choice = path.poses, rng.uniform()
@@ -159,11 +165,3 @@ class PriorBatches:
         slices, target = slices * gain.exp() + offset, (artefacts[window][slab, middle] * gain.exp())[:, 0]
         mirrored = [axis for axis in (-1, -2) if rng.random() < 0.5]
         return slices.flip(mirrored), target.flip(mirrored)
-
-
-def prior_loss(network: nn.Module, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-    """The logarithm of each patch's error, so that the last fraction of a pixel counts as much as the first pixels."""
-    slices, artefact = batch
-    floor = 1e-3
-    left, given = ((e.square().mean((1, 2)) + floor).log10().mean() for e in (network(slices) - artefact, artefact))
-    return {"loss": left - given, "gain_db": 10 * (given - left)}

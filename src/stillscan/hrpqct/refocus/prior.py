@@ -49,7 +49,10 @@ class ArtefactPrior(nn.Module):
         self.downs = nn.ModuleList(nn.Conv2d(fine, coarse, 2, stride=2) for fine, coarse in pairs)
         self.middle = nn.Sequential(*(_Residual(widths[-1]) for _ in range(middle_blocks)))
         self.merges = nn.ModuleList(_Merge(coarse, fine) for fine, coarse in reversed(pairs))
-        self.decoders = nn.ModuleList(_Residual(fine) for fine, _ in reversed(pairs))
+        self.decoders = nn.ModuleList(
+            nn.Sequential(*(_Residual(fine) for _ in range(1 if fine == widths[0] else 2)))
+            for fine, _ in reversed(pairs)
+        )
         self.tail = nn.Conv2d(widths[0], 1, 3, padding=1)
         for layer in (self.head, *self.downs):
             nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
