@@ -76,6 +76,17 @@ def parse_config(name: str, config: str | Sequence[str] = "inference", **overrid
     return parser
 
 
+def build(parser: ConfigParser, id: str) -> Any:
+    """A config's component. A refusal on the way comes out as itself, and not in MONAI's wrapping."""
+    try:
+        return parser.get_parsed_content(id)
+    except RuntimeError as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, InputError):
+            cause = cause.__cause__
+        raise cause or error from None
+
+
 def command_line_overrides() -> dict[str, Any]:
     """The options of ``python -m monai.bundle run``, which MONAI does not show to a config. Empty in other programs."""
     spec = getattr(sys.modules["__main__"], "__spec__", None)

@@ -3,9 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from stillscan.bundle import parse_config
+from stillscan.bundle import build, parse_config
 from stillscan.cohort.running import Outcome, require_success
-from stillscan.errors import InputError
 from stillscan.io.discovery import Inputs
 
 _NAMED = ("method", "device", "format", "units", "check", "reference", "mask", "weights", "bundle_root")
@@ -15,12 +14,6 @@ def correct(bundle: str, inputs: Inputs, out: str | Path, **overrides: Any) -> l
     """Corrects every scan that can be corrected, and then raises a ``CohortError`` if any could not."""
     paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | Path) else inputs)]
     parser = parse_config(bundle, dataset_dir=paths, output_dir=Path(out), **overrides)
-    try:
-        evaluator = parser.get_parsed_content("evaluator")
-    except RuntimeError as error:  # MONAI wraps whatever a component raises
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, InputError):
-            cause = cause.__cause__
-        raise cause or error from None
+    evaluator = build(parser, "evaluator")
     evaluator.settings |= {key: value for key, value in overrides.items() if key not in _NAMED and value is not None}
     return require_success(evaluator.run())

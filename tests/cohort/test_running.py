@@ -46,7 +46,7 @@ def test_scans_of_one_name_do_not_collide_in_one_run_or_two(tmp_path):
     scans = make_scans(tmp_path, "v1/a.aim", "v2/A.aim", "v2/b.AIM;1", "v2/b.AIM;2", "v1/c.aim", "v2/c.aim")
     job = Job("t", copy)
     outcomes = job.run(scans[:5], tmp_path / "out") + job.run(scans[5:], tmp_path / "out")
-    assert [outcome.folder.name.partition("-")[0] for outcome in outcomes] == ["v1_a", "v2_A", "v2_b", "v2_b", "c", "c"]
+    assert [outcome.folder.name.partition("-")[0] for outcome in outcomes] == ["v1_a", "v2_A", "b", "b", "c", "v2_c"]
     assert [(outcome.folder / "corrected.aim").read_bytes() for outcome in outcomes] == [s.read_bytes() for s in scans]
     assert job.run(scans[5:], tmp_path / "out")[0].skipped
 
@@ -54,7 +54,7 @@ def test_scans_of_one_name_do_not_collide_in_one_run_or_two(tmp_path):
 def test_inputs_and_other_folders_are_never_replaced(tmp_path):
     scans = make_scans(tmp_path, "a/a.aim", "b.aim")
     first = Job("t", copy).run(scans, tmp_path)
-    assert first[0].folder.name.startswith("a-")
+    assert first[0].folder.name == "a_a"
     before = contents(tmp_path)
     Job("t", copy, {"again": True}).run([scans[1], tmp_path / "b" / "corrected.aim"], tmp_path)
     Job("another task", copy).run(scans, tmp_path)

@@ -16,7 +16,7 @@ from stillscan.bundle import command_line_configs, command_line_overrides
 from stillscan.cohort.digests import file_digest
 from stillscan.cohort.ranks import is_first_rank
 from stillscan.cohort.running import Job, Outcome
-from stillscan.cohort.summary import check_summary_is_free, write_summary
+from stillscan.cohort.summary import check_table_is_free, write_summary
 
 _PLACES = {"dataset_dir", "output_dir", "bundle_root", "device", "config_file", "meta_file", "logging_file", "run_id"}
 
@@ -69,7 +69,7 @@ class CohortEvaluator:
         attached = {path.resolve() for path in self.attachments}
         scans = [Path(item["image"]) for item in self.dataset.data]
         scans = [scan for scan in scans if scan.resolve() not in attached] or scans
-        check_summary_is_free(self.output_dir)
+        check_table_is_free(self.output_dir / "summary.csv")
         outcomes = Job(self.task, self._correct, self.settings, self.attachments).run(scans, self.output_dir)
         if is_first_rank() and self.output_dir.is_dir() and (len(outcomes) > 1 or not outcomes[0].error):
             write_summary(self.output_dir, outcomes)

@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
-from itertools import count
+from collections.abc import Iterator, Sequence
+from itertools import count, islice
 from pathlib import Path
 
 from stillscan.cohort.digests import scan_digest
@@ -12,6 +12,7 @@ from stillscan.io.discovery import read_result
 from stillscan.io.formats import scan_name
 
 _LONGEST_NAME = 200
+_OUR_FILES = {"summary.csv", "summary.html", "measures.csv"}
 
 
 def _name(path: Path, with_parent: bool = False) -> str:
@@ -34,21 +35,24 @@ def _is_free(folder: Path, scan: Path, task: str, check: bool) -> bool:
     return scan.exists() and earlier["input_sha256"] == scan_digest(scan)
 
 
+def _names(scan: Path) -> Iterator[str]:
+    yield _name(scan)
+    yield _name(scan, with_parent=True)
+    for attempt in count():
+        yield f"{_name(scan)}-{hashlib.sha256(bytes(scan.resolve()) + bytes(attempt)).hexdigest()[:8]}"
+
+
 def choose_folders(scans: Sequence[Path], output_dir: Path, task: str, check: bool, keep: Sequence[Path]) -> list[Path]:
     """``output_dir/<name>`` for each scan. No folder is or holds a scan or one of ``keep``.
 
-    Scans of one name get their parent folder's name in front. Where that is taken too, a hash of the path is added.
+    Where a name is shared or taken, the parent folder's name goes in front, or failing that a hash of the path behind.
     """
-    names = Counter(_name(scan).casefold() for scan in scans)
-    wishes = [_name(scan, with_parent=names[_name(scan).casefold()] > 1) for scan in scans]
-    wished = Counter(wish.casefold() for wish in [*wishes, "summary.csv", "summary.html"])
+    wished = Counter(name.casefold() for scan in scans for name in islice(_names(scan), 2))
+    shared = {name for name, times in wished.items() if times > 1} | _OUR_FILES
     in_use = {place for path in (*scans, *keep) for place in (path.resolve(), *path.resolve().parents)}
-    folders = []
-    for scan, wish in zip(scans, wishes, strict=True):
-        for attempt in count(0 if wished[wish.casefold()] == 1 else 1):
-            tag = hashlib.sha256(bytes(scan.resolve()) + bytes(attempt)).hexdigest()[:8]
-            folder = output_dir / (f"{wish}-{tag}" if attempt else wish)
-            if folder.resolve() not in in_use and _is_free(folder, scan, task, check):
-                folders.append(folder)
-                break
-    return folders
+
+    def choose(scan: Path) -> Path:
+        folders = (output_dir / name for name in _names(scan) if name.casefold() not in shared)
+        return next(each for each in folders if each.resolve() not in in_use and _is_free(each, scan, task, check))
+
+    return [choose(scan) for scan in scans]

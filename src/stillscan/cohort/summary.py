@@ -22,13 +22,10 @@ def _row(folder: Path, result: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in row.items() if key not in _LEFT_OUT}
 
 
-def check_summary_is_free(output_dir: Path) -> None:
-    """Refuses to replace a table of the user's own, such as the manifest."""
-    table = output_dir / "summary.csv"
-    if table.exists() and not table.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b";", b",").startswith(
-        ",".join(_FIRST).encode()
-    ):
-        raise InputError(f"{table} is not a stillscan summary and would be overwritten: choose another output folder")
+def check_table_is_free(table: Path, first_columns: Sequence[str] = _FIRST) -> None:
+    """Refuses to replace a table that does not start with our columns: it is the user's own, such as the manifest."""
+    if table.exists() and not table.read_bytes().startswith(",".join(first_columns).encode()):
+        raise InputError(f"{table} was not written by stillscan and would be overwritten: choose another output folder")
 
 
 def write_summary(output_dir: Path, outcomes: Sequence[Outcome]) -> None:

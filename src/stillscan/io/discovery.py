@@ -49,7 +49,7 @@ def _scans_in(folder: Path, kind: str, results: list[Path], seen: set[Path]) -> 
     try:
         entries = visible_entries(folder)
         if read_result(folder):
-            results += [entry for entry in entries if scan_name(entry) == "corrected"]
+            results += [entry for entry in entries if scan_name(entry) in ("corrected", "simulated")]
             return []
         files, subfolders = image_files(folder), [entry for entry in entries if entry.is_dir()]
         if dicom_files(folder):
@@ -65,12 +65,16 @@ def _scans_in(folder: Path, kind: str, results: list[Path], seen: set[Path]) -> 
     return scans + [scan for subfolder in subfolders for scan in _scans_in(subfolder, kind, results, seen)]
 
 
+def is_manifest(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv", ".txt", ".json") and not path.is_dir()
+
+
 def _expand(path: Path, kind: str) -> list[Path]:
-    if path.suffix.lower() in (".csv", ".tsv", ".txt", ".json") and not path.is_dir():
+    if is_manifest(path):
         return [row.path(IMAGE_COLUMN) for row in read_table(path, [IMAGE_COLUMN])]
     if not path.is_dir():
         return [path]
-    # Results that lie among the scans are not scans, but a folder of nothing else stands for its corrected scans.
+    # Results that lie among the scans are not scans, but a folder of nothing else stands for the scans in them.
     results: list[Path] = []
     return _scans_in(path, kind, results, set()) or results or [path]
 
