@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -27,6 +27,7 @@ class Entry:
     site: str | None = None
     units: str | None = None
     split: str | None = None
+    row: Row | None = field(default=None, compare=False)
 
 
 def _entry(row: Row, dataset_dir: Path | None) -> Entry:
@@ -36,10 +37,11 @@ def _entry(row: Row, dataset_dir: Path | None) -> Entry:
     split, site, units = ((row.get(column) or "").casefold() for column in ("split", "site", "units"))
     if split and split not in SPLITS:
         raise row.refuse(f"the split '{split}' is none of training, validation and test")
-    return Entry(image, row.text(SUBJECT), site.replace(" ", "_") or None, units or None, SPLITS.get(split))
+    return Entry(image, row.text(SUBJECT), site.replace(" ", "_") or None, units or None, SPLITS.get(split), row)
 
 
-def _listed(manifest: Path | None, dataset_dir: Path | None, kind: str) -> list[Entry]:
+def listed_scans(manifest: Path | None, dataset_dir: Path | None, kind: str) -> list[Entry]:
+    """Every scan of a manifest or a folder, as :func:`scans_for` describes them."""
     if dataset_dir and not dataset_dir.is_dir():
         raise InputError(f"{dataset_dir}: no such folder")
     if dataset_dir and not manifest:
@@ -87,7 +89,7 @@ def scans_for(
     if not manifest and not dataset_dir:
         return []
     file, folder = (Path(str(path)) if path else None for path in (manifest, dataset_dir))
-    entries = _listed(file, folder, kind)
+    entries = listed_scans(file, folder, kind)
     splits = _splits(entries, file or folder)
     chosen = [e for e in entries if splits[e.subject.casefold()] == split and (not sites or e.site in sites)]
     if split == "training" and not chosen:

@@ -57,12 +57,10 @@ class SelfAttention(nn.Module):
 class EdgeBranch(nn.Module):
     """The paper's SCNN: three convolutions over the Sobel magnitude."""
 
-    sobel: Tensor
-
     def __init__(self, width: int) -> None:
         super().__init__()
         along_x = torch.outer(torch.tensor([1.0, 2.0, 1.0]), torch.tensor([-1.0, 0.0, 1.0])) / 4
-        self.register_buffer("sobel", torch.stack([along_x, along_x.T])[:, None])
+        self.sobel = nn.Buffer(torch.stack([along_x, along_x.T])[:, None])
         half = width // 2
         self.layers = nn.Sequential(
             convolution(1, width), nn.ReLU(True), convolution(width, half), nn.ReLU(True), silent_convolution(half, 1)

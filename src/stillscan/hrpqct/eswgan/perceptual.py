@@ -40,13 +40,10 @@ def vgg_file(vgg: str) -> Path:
 class PerceptualLoss(nn.Module):
     """Mean absolute difference at the third block's last ReLU (relu3_4 of VGG19, relu3_3 of VGG16), for grey 0 to 1."""
 
-    mean: Tensor
-    sd: Tensor
-
     def __init__(self, vgg: str) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.tensor(IMAGENET_MEAN).view(3, 1, 1))
-        self.register_buffer("sd", torch.tensor(IMAGENET_SD).view(3, 1, 1))
+        self.mean = nn.Buffer(torch.tensor(IMAGENET_MEAN).view(3, 1, 1))
+        self.sd = nn.Buffer(torch.tensor(IMAGENET_SD).view(3, 1, 1))
         self.features = nn.Sequential()
         with safe_open(vgg_file(vgg), "pt") as saved:
             names = saved.keys()

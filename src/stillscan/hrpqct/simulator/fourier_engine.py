@@ -28,6 +28,7 @@ class Spectrum:
         self.grid = tuple(2 * int(fft.next_fast_len(size, real=True)) for size in shape)
         along_y = torch.fft.fftfreq(self.grid[0], device=device)[:, None]
         along_x = torch.fft.rfftfreq(self.grid[1], device=device)
+        self.frequencies = along_y, along_x
         self.radius = torch.hypot(along_y, along_x)
         self.larger = torch.maximum(along_y.abs(), along_x)
         self.heading = torch.atan2(-along_x, along_y)
