@@ -54,12 +54,16 @@ def same(first, second):
     "variant", ["wgan", "wgan_gp", "swgan_gp", "eswgan_gp", "eswgan_gp_v1", "eswgan_gp_v2", "gan_circle"]
 )
 def test_each_variant_improves_on_its_input(tmp_path, manifest, variant):
-    training = trainer(tmp_path, "paper_protocol", variant, manifest=manifest, epoch_length=15, learning_rate=0.003)
+    training = trainer(tmp_path, "paper_protocol", variant, manifest=manifest, epoch_length=10, learning_rate=0.003)
     training.run()
     (figures,) = json.loads((tmp_path / "training.json").read_text())["history"]
     assert figures["validation/psnr_db"] > figures["validation/psnr_db_before"]
     clipped = max(parameter.abs().max() for parameter in training.parts["critic"].parameters()) <= 0.01
     assert clipped == (variant == "wgan")
+    assert ("inverse" in training.parts) == (variant == "gan_circle")
+    settings = {"network_def#widths": TINY["network_def#widths"], "weights": tmp_path / "model.pt", "device": "cpu"}
+    loaded = parse_config(HRPQCT, ["inference", "paper_protocol", variant], **settings).get_parsed_content("network")
+    assert torch.equal(loaded.head.weight, training.network.head.weight)
 
 
 def test_the_papers_full_network_takes_a_step(tmp_path, manifest):
