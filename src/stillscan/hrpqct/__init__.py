@@ -26,3 +26,57 @@ def correct(inputs: Inputs, out: str | Path, **settings: Any) -> list[Outcome]:
     from stillscan import inference
 
     return inference.correct(HRPQCT, inputs, out, **settings)
+
+
+def measure(
+    inputs: Inputs,
+    out: str | Path,
+    *,
+    bone: int = 1,
+    units: str | None = None,
+    periosteal: str | Path | None = None,
+    cortical: str | Path | None = None,
+    trabecular: str | Path | None = None,
+) -> list[Outcome]:
+    """Does what ``stillscan hrpqct measure`` does. Each outcome's ``result["measures"]`` holds the nine measures.
+
+    Args:
+        bone: which bone to measure, counted from the largest.
+        periosteal, cortical, trabecular: the user's own masks, if there is one scan.
+
+    Raises:
+        InputError: a setting or a scan was refused. The other scans were finished first.
+    """
+    from stillscan.hrpqct.morphometry.command import measure_cohort
+
+    given = {"periosteal": periosteal, "cortical": cortical, "trabecular": trabecular}
+    masks = {name: Path(path) for name, path in given.items() if path}
+    return measure_cohort(inputs, Path(out), bone=bone, units=units, masks=masks)
+
+
+def evaluate(data: str | Path | None = None, *, out: str | Path, **settings: Any) -> dict[str, Any]:
+    """Does what ``stillscan hrpqct evaluate`` does, and returns what it writes to evaluation.json.
+
+    Args:
+        data: a manifest or a folder of motion-free scans. By default, phantoms that were not trained on.
+        settings: ``methods``, ``checkpoints``, ``sites``, ``subjects``, ``protocol``, or another id of evaluate.json.
+
+    Raises:
+        InputError: a setting was refused. A scan that was refused is listed under ``failures`` instead.
+    """
+    from stillscan.bundle import build, parse_config
+
+    parser = parse_config(HRPQCT, "evaluate", dataset_dir=data and Path(data), output_dir=Path(out), **settings)
+    return build(parser, "evaluator").run()
+
+
+def simulate(inputs: Inputs | None, out: str | Path, **settings: Any) -> list[Outcome]:
+    """Does what ``stillscan hrpqct simulate`` does, to a phantom if ``inputs`` is None.
+
+    Args:
+        settings: the command's options, such as ``protocol``, ``engine``, ``motion``, ``shift_mm`` and ``seed``.
+    """
+    from stillscan.cohort.running import require_success
+    from stillscan.hrpqct.simulator.files import simulate_files
+
+    return require_success(simulate_files(inputs, out, **settings))

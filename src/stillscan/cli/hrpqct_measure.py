@@ -1,0 +1,35 @@
+"""Measures bone density and microarchitecture.
+
+Writes DIR/measures.csv, one row a scan, and DIR/<name>/ with the periosteal, cortical and trabecular masks and a report
+that shows them. A manifest may give each scan's masks in the columns periosteal, cortical and trabecular.
+"""
+
+import argparse
+
+from stillscan import hrpqct
+from stillscan.cli.options import add_inputs, add_output, add_units, existing_path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_inputs(parser)
+    add_output(parser)
+    add_units(parser)
+    parser.add_argument("--bone", type=int, default=1, metavar="N", help="measure the N-th largest bone (default: 1)")
+    for name in ("periosteal", "cortical", "trabecular"):
+        parser.add_argument(f"--{name}", type=existing_path, metavar="MASK", help=f"your own {name} mask of one scan")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from stillscan.cohort.printing import print_outcomes
+    from stillscan.cohort.running import CohortError, Outcome
+
+    def describe(outcome: Outcome) -> str:
+        shown = (item for item in outcome.result["measures"].items() if item[0] in ("Tt.BMD", "Ct.Th", "Tb.N"))
+        figures = ", ".join(f"{name} {value:.4g}" for name, value in shown if value is not None)
+        return f"{figures}; see {outcome.folder / 'report.html'} and {arguments.out / 'measures.csv'}"
+
+    try:
+        outcomes = hrpqct.measure(**{key: value for key, value in vars(arguments).items() if key != "run"})
+    except CohortError as error:
+        outcomes = list(error.outcomes)
+    return print_outcomes(outcomes, describe)

@@ -1,0 +1,54 @@
+"""The nine standard measures of one bone."""
+
+from __future__ import annotations
+
+import math
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stillscan.hrpqct.morphometry.compartments import Compartments
+from stillscan.hrpqct.morphometry.morphology import Mask
+from stillscan.hrpqct.morphometry.thickness import mean_spacing, mean_thickness
+
+UNITS = {
+    "Tt.BMD": "mgHA/cm³",
+    "Ct.BMD": "mgHA/cm³",
+    "Tb.BMD": "mgHA/cm³",
+    "Ct.Th": "mm",
+    "Tb.Th": "mm",
+    "Tb.Sp": "mm",
+    "Tb.N": "1/mm",
+    "BV/TV": "fraction",
+    "Ct.Po": "fraction",
+}
+
+
+def _mean(values: NDArray, mask: Mask) -> float:
+    return float(values[mask].mean(dtype=np.float64)) if mask.any() else math.nan
+
+
+def bone_measures(bone: Compartments) -> dict[str, float]:
+    """The measures in ``UNITS``. One that the bone does not have, such as Ct.Th without a cortex, is NaN."""
+    scan, cortical, trabecular = bone.segmentation, bone.cortical, bone.trabecular
+    solid = scan.mineral | cortical
+    with ThreadPoolExecutor(2) as pool:
+        jobs = (
+            pool.submit(mean_spacing, solid, trabecular, cortical),
+            pool.submit(mean_thickness, ~solid, trabecular),
+            pool.submit(mean_thickness, solid, trabecular),
+            pool.submit(mean_thickness, cortical, cortical),
+        )
+        spacing_mm, separation_mm, trabecula_mm, cortex_mm = (job.result() * scan.voxel_mm for job in jobs)
+    return {
+        "Tt.BMD": _mean(scan.density, bone.periosteal),
+        "Ct.BMD": _mean(scan.density, cortical),
+        "Tb.BMD": _mean(scan.density, trabecular),
+        "Ct.Th": cortex_mm,
+        "Tb.Th": trabecula_mm,
+        "Tb.Sp": separation_mm,
+        "Tb.N": 1 / spacing_mm,
+        "BV/TV": _mean(scan.mineral, trabecular),
+        "Ct.Po": 1 - _mean(scan.dense, cortical),
+    }

@@ -1,0 +1,43 @@
+"""The files of an evaluation: one CSV for each table, and evaluation.json with them all."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from stillscan import __version__
+from stillscan.errors import InputError
+from stillscan.io.tables import plain, write_csv, write_json
+
+
+def _earlier_files(out: Path, task: str) -> set[str]:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        earlier = json.loads((out / "evaluation.json").read_bytes())
+        if (earlier["product"], earlier["task"]) == ("stillscan", task):
+            return {"evaluation.json", "report.html", *(f"{name}.csv" for name in earlier["tables"])}
+    return set()
+
+
+def check_output_is_free(out: Path, task: str, tables: Sequence[str]) -> None:
+    """Refuses, before the work starts, to replace any file that an earlier run of this task did not write."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out}: the output must be a folder, and this is a file")
+    wanted = {"evaluation.json", "report.html", *(f"{name}.csv" for name in tables)}
+    if taken := sorted(name for name in wanted - _earlier_files(out, task) if (out / name).exists()):
+        raise InputError(f"{out / taken[0]} is not from '{task}' and would be overwritten: choose another folder")
+    out.mkdir(parents=True, exist_ok=True)
+
+
+def write_evaluation(
+    out: Path, task: str, settings: Mapping[str, Any], tables: Mapping[str, Sequence[Mapping[str, Any]]]
+) -> dict[str, Any]:
+    """Replaces an earlier evaluation, and returns the content of evaluation.json. The caller writes the report."""
+    about = {"product": "stillscan", "version": __version__, "format_version": 1, "task": task}
+    evaluation = plain({**about, "settings": settings, "tables": tables})
+    for stale in (entry for entry in out.iterdir() if entry.name in _earlier_files(out, task) - {"evaluation.json"}):
+        stale.unlink()
+    write_json(out / "evaluation.json", evaluation)
+    for name, rows in evaluation["tables"].items():
+        write_csv(out / f"{name}.csv", rows)
+    return evaluation
