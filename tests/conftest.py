@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from stillscan.bundle import HRPQCT, installed_root
+from stillscan.bundle import CTP, HRPQCT, installed_root
+from stillscan.cli import main
 
 
 @pytest.fixture(scope="session")
@@ -30,3 +31,20 @@ def plain_bundle(tmp_path_factory):
     del config["postprocessing"]["transforms"][1:]
     (root / "configs" / "inference.json").write_text(json.dumps(config))
     return root
+
+
+@pytest.fixture(scope="session")
+def small_scans(tmp_path_factory):
+    """For each bundle, a small simulated scan that lies alone in a folder."""
+    folder, scans = tmp_path_factory.mktemp("small"), {}
+    commands = {
+        HRPQCT: "hrpqct simulate --slices 1 --site diaphyseal_radius",
+        CTP: "ctp simulate --size 48 --slices 4 --frames 6",
+    }
+    for name, command in commands.items():
+        assert main([*command.split(), "--out", str(folder / "simulated" / name)]) == 0
+        (folder / name).mkdir()
+        scans[name] = next((folder / "simulated" / name).glob("*/simulated.nii.gz")).rename(
+            folder / name / "scan.nii.gz"
+        )
+    return scans

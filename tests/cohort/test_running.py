@@ -48,7 +48,9 @@ def test_scans_of_one_name_do_not_collide_in_one_run_or_two(tmp_path):
     outcomes = job.run(scans[:5], tmp_path / "out") + job.run(scans[5:], tmp_path / "out")
     assert [outcome.folder.name.partition("-")[0] for outcome in outcomes] == ["v1_a", "v2_A", "b", "b", "c", "v2_c"]
     assert [(outcome.folder / "corrected.aim").read_bytes() for outcome in outcomes] == [s.read_bytes() for s in scans]
-    assert job.run(scans[5:], tmp_path / "out")[0].skipped
+    assert [(each.folder, each.skipped) for each in job.run(scans, tmp_path / "out")] == [
+        (o.folder, True) for o in outcomes
+    ]
 
 
 def test_inputs_and_other_folders_are_never_replaced(tmp_path):

@@ -14,6 +14,7 @@ FORMS = {
     "case.csv": " Image , X (mm) \n scans/é 1.aim , -1.5\n",
     "empty_rows.csv": "\n,,\nimage,x_mm,\n,,\nscans/é 1.aim,-1.5,\n\n",
     "title.csv": "Cohort 3; radius, left\n\nimage,x_mm\nscans/é 1.aim,-1.5",
+    "total.csv": "image,x_mm\nscans/é 1.aim,-1.5\nTotal,-1.5\n",
     "tabs.txt": "image\tx_mm\nscans\\é 1.aim\t−1,5\n",
     "quoted.csv": '"image","x_mm"\n"scans/é 1.aim","-1,5"\n',
     "list.json": '\ufeff[{"Image": "scans/é 1.aim", "x_mm": -1.5}, {}]',

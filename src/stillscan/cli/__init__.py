@@ -54,6 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     run = vars(arguments).pop("run")
     if argv is None:
         tune_process()
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         return run(arguments) or 0
     except KeyboardInterrupt:

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from itertools import chain, count, islice
 from pathlib import Path
 
 from stillscan.cohort.digests import scan_digest
@@ -52,7 +52,9 @@ def choose_folders(scans: Sequence[Path], output_dir: Path, task: str, check: bo
     in_use = {place for path in (*scans, *keep) for place in (path.resolve(), *path.resolve().parents)}
 
     def choose(scan: Path) -> Path:
-        folders = (output_dir / name for name in _names(scan) if name.casefold() not in shared)
+        first = (output_dir / name for name in islice(_names(scan), 3))
+        its_own = (each for each in first if (read_result(each) or {}).get("input") == str(scan.resolve()))
+        folders = chain(its_own, (output_dir / name for name in _names(scan) if name.casefold() not in shared))
         return next(each for each in folders if each.resolve() not in in_use and _is_free(each, scan, task, check))
 
     return [choose(scan) for scan in scans]

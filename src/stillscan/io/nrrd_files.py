@@ -58,6 +58,8 @@ def nrrd_dimensions(path: Path) -> int:
 
 def read_nrrd(path: Path) -> Scan:
     with path.open("rb") as file:
+        if not file.peek(8)[:8].isalnum():  # pynrrd would drop such bytes, and lose its place in the file
+            raise InputError("it has no NRRD header")
         header = nrrd.read_header(file)
         shape = _shape(header)
         check_size(shape, 1)

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -49,7 +50,7 @@ class Row:
 
     def number(self, column: Column) -> float:
         text = self.text(column)
-        plain = text.replace("−", "-")
+        plain = unicodedata.normalize("NFKC", text).replace("−", "-")
         if not self.decimal_comma and re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", plain):
             raise self.refuse(f"'{text}' could have a decimal comma or a thousands separator: use a decimal point")
         try:
@@ -89,7 +90,8 @@ def _csv_rows(path: Path, text: str, required: Sequence[Column]) -> list[Row] | 
     rows = []
     for line in reader:
         cells = [cell.strip() for cell in line]
-        if not any(cells) or [_key(cell) for cell in cells] == header:
+        keys = [_key(cell) for cell in cells]
+        if not any(keys) or keys == header or keys[0] in ("total", "sum", "average"):
             continue
         row = Row(path, f"line {reader.line_num}", dict(zip(header, cells, strict=False)), delimiter != ",")
         if any(cells[len(header) :]):

@@ -52,6 +52,9 @@ def _read_pages(tiff: tifffile.TiffFile) -> np.ndarray:
         ends = np.add(page.dataoffsets, page.databytecounts)
         if page.shape != first.shape or ends.max() > tiff.filehandle.size or not all(page.databytecounts):
             raise InputError("the file is damaged or truncated: its pages are not all whole and of one size")
+        tags = np.array([(tag.valueoffset, tag.valueoffset + tag.valuebytecount) for tag in page.aspage().tags])
+        if ((page.dataoffsets < tags[:, 1:]) & (tags[:, :1] < ends)).any():
+            raise InputError("the header is damaged: it places the voxels inside itself")
         plane[:] = page.asarray()
     return voxels
 

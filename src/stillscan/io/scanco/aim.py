@@ -1,5 +1,6 @@
 """AIM files, versions 020 and 030: five block sizes, then a structure, a log, the voxels and associated data."""
 
+import re
 import struct
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -109,7 +110,9 @@ def read_aim(path: Path) -> Scan:
         header = _Header(version, file.read(structure), file.read(log))
         voxels = _read_voxels(file, header, data, path.stat().st_size - file.tell())
         header = replace(header, associated=file.read(min(max(associated, 0), _LONGEST_LOG)))
-        if len(header.associated) != associated or not is_padding(file):
+        # Padding could hide a wrong length of the log, which would shift every voxel.
+        log_is_whole = not file.peek(1) or re.fullmatch(rb"[^\0]*[\n\0]\0*|", header.log)
+        if len(header.associated) != associated or not log_is_whole or not is_padding(file):
             raise InputError("the header is damaged: its block sizes do not add up to the file's")
     units, notes = logged_units(header.log)
     stack = stack_slices(logged_number(header.log, "Scan Distance [um]"), header.affine[2, 2])
