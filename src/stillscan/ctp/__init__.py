@@ -48,3 +48,16 @@ def maps(inputs: Inputs, out: str | Path, **settings: Any) -> list[Outcome]:
     from stillscan.ctp.kinetics.files import map_files
 
     return require_success(map_files(inputs, out, **settings))
+
+
+def evaluate(data: str | Path | None = None, *, out: str | Path, **settings: Any) -> dict[str, Any]:
+    """Does what ``stillscan ctp evaluate`` does, and returns the content of evaluation.json.
+
+    Args:
+        data: a manifest, a folder of simulations, or None for phantoms.
+        settings: ``methods``, ``checkpoints``, ``subjects``, ``motions``, ``doses``, or another id of evaluate.json.
+    """
+    from stillscan.bundle import build, parse_config
+
+    parser = parse_config(CTP, "evaluate", dataset_dir=data and Path(data), output_dir=Path(out), **settings)
+    return build(parser, "evaluator").run()

@@ -15,6 +15,7 @@ from torch import Tensor
 from stillscan.ctp.alignment import misfit_hu, unaligned_frames
 from stillscan.ctp.fields import Field
 from stillscan.ctp.grid import Grid
+from stillscan.ctp.orientation import Orientation
 from stillscan.ctp.padding import UNMEASURED_HU, find_padding
 from stillscan.ctp.pooling import OVERVIEW_PIXEL_MM, Pooled, pool_mask
 from stillscan.ctp.resampling import resample
@@ -82,7 +83,7 @@ class SeriesInferer(Inferer):
         series = torch.from_numpy(scan.voxels).contiguous().to(self.device)
         grid, padding = Grid.of(series, scan.spacing_mm), find_padding(series)
         focus = None if self.mask is None else torch.from_numpy(read_labels(self.mask, scan) != 0).to(self.device)
-        field, doubted = self._estimate(network, series, grid, scan.times_s, focus, padding)
+        field, doubted = self._estimate(network, scan, series, focus, padding.any(0))
         corrected, valid = _resample_measured(series, grid, field, padding)
 
         before = Pooled.of(series, grid, OVERVIEW_PIXEL_MM, ~padding)
@@ -94,23 +95,22 @@ class SeriesInferer(Inferer):
         return result
 
     def _estimate(
-        self,
-        network: Any,
-        series: Tensor,
-        grid: Grid,
-        times_s: tuple[float, ...] | None,
-        focus: Tensor | None,
-        padding: Tensor,
+        self, network: Any, scan: Scan, series: Tensor, focus: Tensor | None, padding: Tensor
     ) -> tuple[Field, list[int]]:
         """The field, and the frames that the method itself doubts."""
-        ever_padded = padding.any(0)
-        if ever_padded.all():
+        if padding.all():
             raise InputError("no voxel was measured in every frame: a frame holds nothing but padding")
-        options: dict[str, Any] = {"reference": self.reference, "focus": focus, "padding": ever_padded}
+        axes = Orientation.of(scan)
+        series, grid = axes.turn(series), axes.turn_grid(Grid.of(series, scan.spacing_mm))
+        options: dict[str, Any] = {
+            "reference": self.reference,
+            "focus": None if focus is None else axes.turn(focus),
+            "padding": axes.turn(padding),
+        }
         if self.volumetric is None:
-            return self.slicewise(network, series, grid, **options), []
-        estimate = self.volumetric(series, grid, times_s, **options)
-        return estimate.field, estimate.flagged
+            return axes.restore(self.slicewise(network, series, grid, **options)), []
+        estimate = self.volumetric(series, grid, scan.times_s, **options)
+        return axes.restore(estimate.field), estimate.flagged
 
 
 def _resample_measured(series: Tensor, grid: Grid, field: Field, padding: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from stillscan.ctp.fields import Field
+from stillscan.errors import InputError
 from stillscan.io.scan import FLIP_XY
 
 
@@ -31,3 +32,24 @@ def write_transforms(field: Field, affine: NDArray[np.float64], folder: Path) ->
         image.SetOrigin((directions @ field.grid.origin_mm + offset).tolist())
         image.SetDirection(directions[:, ::-1].ravel().tolist())
         sitk.WriteTransform(sitk.DisplacementFieldTransform(image), str(folder / f"frame_{frame:03d}.h5"))
+
+
+def grid_from_lps(points_mm: NDArray[np.float64], affine: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Places (..., 3) in LPS as places on a scan's grid."""
+    directions, offset = lps_from_grid(affine)
+    return (points_mm - offset) @ np.linalg.inv(directions).T
+
+
+def follow_transforms(folder: Path, points_mm: NDArray[np.float64], affine: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Where a folder's transforms, of any kind that ITK reads, take places (n, 3) on a grid: (frames, n, 3)."""
+    import SimpleITK as sitk
+
+    directions, offset = lps_from_grid(affine)
+    starts, tracks = (points_mm @ directions.T + offset).tolist(), []
+    for path in sorted(folder.glob("frame_*"), key=lambda path: (len(path.stem), path.stem)):
+        try:
+            transform = sitk.ReadTransform(str(path))
+            tracks.append([transform.TransformPoint(point) for point in starts])
+        except RuntimeError as error:
+            raise InputError(f"{path}: it is not a 3D transform that ITK can read") from error
+    return grid_from_lps(np.reshape(tracks, (-1, len(starts), 3)), affine)

@@ -175,12 +175,17 @@ def _perfusion(pair: _Pair) -> tuple[int, int, dict[str, list[Markup]]]:
         measured = region.clone()
         measured[region] = pair.before[:, region].amin(0) > PADDING_BELOW_HU
         curves[title] = {"Before": region_curve(pair.before, everywhere, measured), "After": pair.curve(region)}
-    plots = curve_plots(pair.times, curves, "Time (s)" if pair.timed else "Frame")
+    axis = "Time (s)" if pair.timed else "Frame"
     where = marked(pair.after[maker.artery.peak_frame, z], artery[z], patch[z])
     sections = {
         "Curves": [
-            blocks.figure(plots, "The mean of each region, which was found automatically."),
-            blocks.image(where, f"The regions in slice {z}, at the arterial peak.", aspect=pair.aspect),
+            blocks.row(
+                blocks.image(where, f"The regions, found automatically, in slice {z}.", aspect=pair.aspect),
+                *(
+                    blocks.figure(curve_plots(pair.times, {title: both}, axis), "Mean HU.")
+                    for title, both in curves.items()
+                ),
+            )
         ]
     }
     valid = pair.valid[:, z].index_fill(0, torch.tensor(pair.flagged, dtype=torch.long), False)

@@ -13,13 +13,14 @@ from stillscan.ctp.kinetics.maps import MAPS
 from stillscan.reporting import blocks
 
 SOFT_TISSUE_HU = (-30.0, 130.0)
+NOISE_PEAK_HU = 25.0
 BAR_SHARE = 0.04
 
 
 def busiest_slice(mask: Tensor) -> int:
-    """The slice that holds most of a mask (z, y, x), and of equals the one nearest the middle."""
+    """The slice that holds most of a mask (z, y, x). Slices count less towards the ends of the slab."""
     counts = mask.sum((1, 2)).cpu().numpy()
-    return int(np.argmax(counts - np.abs(np.arange(len(counts)) - len(counts) / 2) / (len(counts) + 1)))
+    return int(np.argmax((counts + 0.5) * np.hanning(len(counts) + 2)[1:-1]))
 
 
 def map_pictures(maps: Mapping[str, Tensor], baseline_hu: Tensor, duration_s: float, aspect: float) -> Markup:
@@ -34,6 +35,8 @@ def map_pictures(maps: Mapping[str, Tensor], baseline_hu: Tensor, duration_s: fl
     pictures = []
     for name, tensor in maps.items():
         values = tensor.cpu().numpy()
+        if name == "time_to_peak":
+            values = np.where(maps["peak_enhancement"].cpu().numpy() > NOISE_PEAK_HU, values, np.nan)
         drawn = np.where(
             (soft & np.isfinite(values))[..., None], colours(values / tops[name], bytes=True)[..., :3], grey
         )

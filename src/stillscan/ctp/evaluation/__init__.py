@@ -1,0 +1,1 @@
+"""Scores of perfusion registration: landmark errors, curves and folding."""

@@ -1,0 +1,109 @@
+import json
+from dataclasses import replace
+
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from scipy import signal
+
+from stillscan import ctp
+from stillscan.ctp.kinetics import flow
+from stillscan.ctp.kinetics.artery import ArterialInput
+from stillscan.ctp.kinetics.maps import perfusion_maps
+from stillscan.errors import InputError
+from stillscan.io.reading import read_series
+from stillscan.io.scan import Scan
+from stillscan.io.writing import write_scan
+
+
+def maps_of(study, series=None, valid=None, **options):
+    series = study.series_hu if series is None else series
+    valid = torch.ones_like(series, dtype=torch.bool) if valid is None else valid
+    return perfusion_maps(series, study.grid, torch.tensor(study.times_s), valid, **options)
+
+
+@pytest.fixture(scope="module")
+def result(still_study):
+    return maps_of(still_study)
+
+
+def test_the_model_recovers_the_flow_of_its_own_curves_at_uneven_times():
+    clock = np.arange(0, 40, 0.01)
+    blood = 400 * np.exp(-(((clock - 13) / 4) ** 2))
+    residue = np.where(clock < flow.CAPILLARY_S, 1, flow.EXTRACTION * np.exp(-0.05 * (clock - flow.CAPILLARY_S)))
+    unit = signal.fftconvolve(blood, residue)[: len(clock)] * 0.01 / 60
+    times = np.cumsum([0, *[1.0, 1.5] * 9, 4.0, 4.0, 5.0])
+    artery = ArterialInput(torch.tensor(np.interp(times, clock, blood)), 3)
+    curves = torch.tensor(45 + np.interp(times - 1.0, clock, unit)[:, None] * [0.4, 1.0, 3.0]).float()
+    model = flow.FlowModel(artery, torch.tensor(times).float(), torch.full((len(times),), torch.nan))
+    assert model(curves, curves > 0).tolist() == pytest.approx([0.4, 1.0, 3.0], rel=0.01)
+
+
+def test_upslope_is_the_steepest_rise_over_the_arterial_peak():
+    times = torch.tensor([0.0, 1, 3, 4, 6, 7, 9, 10, 12, 14])
+    artery = ArterialInput(torch.tensor([0.0, 0, 100, 200, 300, 250, 200, 100, 50, 50]), 2)
+    curve = 40 + 5 * (times.clamp(1, 10) - 1)[:, None]
+    assert flow.upslope_flow(curve, curve > 0, artery, times).item() == pytest.approx(60 * 5 / 300, rel=1e-4)
+
+
+def test_regional_flow_is_within_15_percent_of_the_truth(still_study, result):
+    wall = still_study.myocardium > 0.97
+    healthy = still_study.flow[wall].quantile(0.7)
+    for region in (wall & (still_study.flow > 0.85 * healthy), wall & (still_study.flow < 0.65 * healthy)):
+        assert region.sum() > 30
+        assert result.maps["flow"][region].mean() == pytest.approx(still_study.flow[region].mean().item(), rel=0.15)
+
+
+def test_the_artery_that_is_found_has_the_aortas_curve(still_study, result):
+    aorta = still_study.aorta > 0.99
+    truth = still_study.still_hu[:, aorta].mean(1)
+    assert np.corrcoef(result.maker.artery.enhancement_hu, truth)[0, 1] > 0.99
+    assert result.maps["peak_enhancement"][aorta].median() == pytest.approx(float(truth.max() - truth[0]), rel=0.03)
+    assert result.maps["time_to_peak"][aorta].median() == still_study.times_s[truth.argmax()]
+
+
+def test_no_invalid_value_enters_a_map(still_study, result):
+    valid = torch.ones_like(still_study.series_hu, dtype=torch.bool)
+    valid[[7, 12, 13], :2], valid[9], valid[4:, 5] = False, False, False
+    low, high = (maps_of(still_study, still_study.series_hu.masked_fill(~valid, hu), valid) for hu in (-2048, 3000))
+    for name, values in low.maps.items():
+        torch.testing.assert_close(values, high.maps[name], rtol=0, atol=0, equal_nan=True)
+        assert values[5].isnan().all()
+        assert values[:5].isfinite().all()
+    wall = (still_study.myocardium > 0.97) & low.maps["flow"].isfinite()
+    assert low.maps["flow"][wall].mean() == pytest.approx(result.maps["flow"][wall].mean().item(), rel=0.08)
+
+
+def test_a_series_without_a_bolus_is_refused(still_study):
+    unenhanced = still_study.still_hu[:1] + still_study.noise_hu
+    with pytest.raises(InputError, match="no blood pool"):
+        maps_of(still_study, unenhanced)
+    with pytest.raises(InputError, match="no bolus"):
+        maps_of(still_study, unenhanced, artery_mask=still_study.aorta > 0.99)
+
+
+def test_the_command_uses_the_frame_times_and_a_given_artery(breathing_case, tmp_path):
+    truth = breathing_case / "truth"
+    scan = read_series(truth / "still.nii.gz")
+    untimed = write_scan(Scan(scan.voxels, scan.affine), tmp_path / "untimed.nii")
+    with pytest.raises(InputError, match="no frame times"):
+        ctp.maps(untimed, tmp_path / "refused")
+    (own,) = ctp.maps(truth / "still.nii.gz", tmp_path / "own", artery=truth / "aorta.nii.gz")
+    (slow,) = ctp.maps(untimed, tmp_path / "slow", artery=truth / "aorta.nii.gz", interval_s=4.4)
+    aorta = nib.load(truth / "aorta.nii.gz").get_fdata()
+    assert np.array_equal(nib.load(own.folder / "artery.nii.gz").get_fdata(), aorta)
+    first, second = (nib.load(outcome.folder / "time_to_peak.nii.gz") for outcome in (own, slow))
+    assert np.allclose(first.affine, scan.affine, atol=1e-4)
+    assert np.allclose(2 * first.get_fdata(), second.get_fdata(), atol=1e-4)
+
+
+def test_flagged_frames_of_a_correction_are_left_out(breathing_case, tmp_path):
+    scan = read_series(breathing_case / "truth" / "still.nii.gz")
+    voxels = scan.voxels.copy()
+    voxels[11] += 900
+    write_scan(replace(scan, voxels=voxels), tmp_path / "case" / "corrected.nii")
+    (tmp_path / "case" / "result.json").write_text(json.dumps({"product": "stillscan", "flagged_frames": [11]}))
+    (outcome,) = ctp.maps(tmp_path / "case", tmp_path / "maps")
+    assert outcome.result["frames_left_out"] == [11]
+    assert np.nanmedian(nib.load(outcome.folder / "peak_enhancement.nii.gz").get_fdata()) < 100
