@@ -89,6 +89,14 @@ def test_a_cut_neighbour_that_a_streak_joins_is_left_out():
     assert dice(find_compartments(as_scan(density)), "periosteal", radius(shape, (70, 70)) <= 60) > 0.98
 
 
+def test_a_bone_that_ends_within_the_stack_does_not_reach_its_last_slice():
+    density = tube((24, 140, 140))
+    density[12:16], density[16:] = 900 * TRUTH["periosteal"][0], 0
+    periosteal = find_compartments(as_scan(density)).whole("periosteal", density.shape)
+    assert periosteal[:16, 70, 70].all()
+    assert not periosteal[17:].any()
+
+
 def test_a_bone_that_the_image_cuts_is_noted():
     assert "touches the side" in find_compartments(as_scan(tube()[:, :, :125])).notes[0]
 
@@ -97,6 +105,12 @@ def test_a_crop_within_trabecular_bone_is_measured_whole():
     found = bone_measures(find_compartments(as_scan(700.0 * (np.indices((20, 60, 70))[2] % 14 < 4))))
     assert (found["BV/TV"], found["Tb.Th"]) == pytest.approx((4 / 14, 4 * VOXEL_MM), rel=0.02)
     assert math.isnan(found["Ct.Th"])
+
+
+def test_separate_rods_are_trabecular_bone_and_a_tightly_cropped_tube_is_not():
+    _, rows, columns = np.indices((4, 96, 96)) % 16 - 8
+    assert find_compartments(as_scan(700.0 * (np.hypot(rows, columns) < 3))).trabecular.shape == (4, 96, 96)
+    assert find_compartments(as_scan(tube((4, 70, 70), outer=32, wall=8))).cortical.any()
 
 
 def test_a_real_trabecular_crop_has_no_cortex(sample_data):

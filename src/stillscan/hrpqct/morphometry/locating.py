@@ -51,14 +51,14 @@ class Survey:
         return cls(np.concatenate(mineral), step, cell_mm)
 
     def is_all_trabecular(self) -> bool:
-        """Whether the scan is a crop from within a bone: mineral crosses its sides, and reaches into its corners."""
-        sides = [self.mineral[:, [0, -1]].mean(), self.mineral[:, :, [0, -1]].mean()]
+        """Whether the scan is a crop from within a bone: mineral reaches everywhere, and no cortex encloses it."""
         reach = round(MARROW_GAP_MM / self.cell_mm)
         ends = slice(reach), slice(-reach, None)
-        corners = [self.mineral[:, rows, columns].any() for rows, columns in product(ends, ends)]
-        if max(sides) < 0.03 or not all(corners):
+        if not all(self.mineral[:, rows, columns].any() for rows, columns in product(ends, ends)):
             return False
-        return bool(dilate(self.mineral, reach).mean() > 0.9)
+        crosses_sides = max(self.mineral[:, [0, -1]].mean(), self.mineral[:, :, [0, -1]].mean()) > 0.03
+        enclosed = not crosses_sides and fill_slices(self.mineral).mean() > 0.5
+        return bool(not enclosed and dilate(self.mineral, reach).mean() > 0.9)
 
     def bones(self) -> list[Bone]:
         """Each bone, the largest first. A bone's size counts the marrow that it encloses."""

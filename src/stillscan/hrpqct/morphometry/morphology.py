@@ -41,8 +41,9 @@ def fill_slices(mask: Mask) -> Mask:
 def seal(mask: Mask, radius: float, inset: float = 0.0) -> Mask:
     """Bridges gaps that a ball of ``radius`` cannot pass, fills what is then enclosed, and erodes that by ``inset``."""
     rim = int(radius) + 1
-    widened = dilate(np.pad(mask, ((0, 0), (rim, rim), (rim, rim))), radius)
-    return erode(fill_slices(widened), radius + inset)[:, rim:-rim, rim:-rim]
+    # Repeating the end slices lets a bone that they cut go on, and keeps one that ends near them from clinging to them.
+    padded = np.pad(np.pad(mask, ((0, 0), (rim, rim), (rim, rim))), ((rim, rim), (0, 0), (0, 0)), "edge")
+    return erode(fill_slices(dilate(padded, radius)), radius + inset)[rim:-rim, rim:-rim, rim:-rim]
 
 
 def large_parts(mask: Mask, share: float, *, corners: bool = False) -> tuple[NDArray[np.int32], NDArray[np.intp]]:

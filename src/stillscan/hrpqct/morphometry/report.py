@@ -16,13 +16,13 @@ from stillscan.reporting import blocks
 from stillscan.reporting.page import write_page
 
 WINDOW_MGHA = (-200.0, 1100.0)
-CORTICAL_TINT, TRABECULAR_TINT = (90, 20, 0), (0, 30, 70)
+CORTICAL_TINT, TRABECULAR_TINT = (255, 40, 20), (30, 110, 255)
 
 
 def _overlay(bone: Compartments, cut: Any, caption: str) -> Markup:
     grey = np.interp(bone.segmentation.density[cut], WINDOW_MGHA, (0, 255))[..., None]
-    tint = bone.cortical[cut][..., None] * CORTICAL_TINT + bone.trabecular[cut][..., None] * TRABECULAR_TINT
-    return blocks.image((grey * (1 - tint / 255) + tint).astype(np.uint8), caption)
+    tint = np.where(bone.cortical[cut][..., None], CORTICAL_TINT, bone.trabecular[cut][..., None] * TRABECULAR_TINT)
+    return blocks.image(np.where(tint.any(-1, keepdims=True), 0.7 * grey + 0.3 * tint, grey).astype(np.uint8), caption)
 
 
 def write_report(path: Path, name: str, bone: Compartments, result: Mapping[str, Any]) -> None:
