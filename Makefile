@@ -21,3 +21,19 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The apps need large packages and other versions, so each has an environment of its own.
+.PHONY: label label-check deploy deploy-check
+
+.venv-%/.ready: apps/%/requirements.txt pyproject.toml constraints.txt
+	test -x .venv-$*/bin/python || $(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/pip install --quiet -c constraints.txt -e . -r $<
+	test $* != label || .venv-$*/bin/pip install --quiet --no-deps monailabel==0.8.5
+	touch $@
+
+label: .venv-label/.ready
+
+deploy: .venv-deploy/.ready
+
+label-check deploy-check: %-check: % $(READY)
+	$(BIN)/python apps/check.py $* .venv-$*/bin/python

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from stillscan.errors import InputError
+from stillscan.errors import InputError, refusal_in
 
 if TYPE_CHECKING:
     from monai.bundle import ConfigParser
@@ -81,10 +81,9 @@ def build(parser: ConfigParser, id: str) -> Any:
     try:
         return parser.get_parsed_content(id)
     except RuntimeError as error:
-        cause: BaseException | None = error
-        while cause and not isinstance(cause, InputError):
-            cause = cause.__cause__
-        raise cause or error from None
+        if refusal := refusal_in(error):
+            raise refusal from None
+        raise
 
 
 def command_line_overrides() -> dict[str, Any]:
@@ -115,11 +114,22 @@ def default_root(name: str) -> str:
     return str(next((folder for folder in folders if (folder / "models").is_dir()), installed_root(name)))
 
 
+def _show_briefly(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
+    if refusal := refusal_in(error):
+        print(f"stillscan: {refusal}", file=sys.stderr)
+    else:
+        sys.__excepthook__(kind, error, traceback)
+
+
 def refuse_unknown_overrides() -> None:
-    """For a config's ``initialize``: ends ``python -m monai.bundle run`` if an override is mistyped."""
+    """For a config's ``initialize``: ends ``python -m monai.bundle run`` if an override is mistyped.
+
+    From then on, that command also shows a refusal as one line.
+    """
     from monai.bundle import ConfigParser
 
     if files := command_line_configs():
+        sys.excepthook = _show_briefly
         overrides = {key: value for key, value in command_line_overrides().items() if key not in _RUN_OPTIONS}
         try:
             check_overrides(ConfigParser.load_config_files(files), overrides)

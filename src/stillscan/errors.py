@@ -7,6 +7,13 @@ class InputError(ValueError):
     """A file or setting that is refused. The message is one line that names the cause."""
 
 
+def refusal_in(error: BaseException | None) -> InputError | None:
+    """The refusal that caused an error, which MONAI may have wrapped several times."""
+    while error and not isinstance(error, InputError):
+        error = error.__cause__
+    return error if isinstance(error, InputError) else None
+
+
 def describe_error(error: BaseException) -> str:
     """One line for the user, dug out of MONAI's wrappers. With STILLSCAN_DEBUG set, raises the error instead."""
     if os.environ.get("STILLSCAN_DEBUG"):

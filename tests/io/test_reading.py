@@ -198,6 +198,20 @@ def test_values_that_cannot_be_hu(tmp_path, values):
         check_units(read_bone(save_nifti(tmp_path / "a.nii", values)))
 
 
+def test_a_series_without_its_intercept_is_not_hu(tmp_path):
+    with pytest.raises(InputError, match="cannot be HU: convert it to HU"):
+        read_series(save_nifti(tmp_path / "a.nii", SERIES + 1024))
+
+
+def test_nifti_with_a_blank_offset_and_handedness(tmp_path):
+    path = save_nifti(tmp_path / "a.nii", NATIVE, np.diag([0.06, 0.06, 0.06, 1]))
+    for offset, content in ((76, bytes(4)), (108, bytes(4)), (252, struct.pack("<2h", 1, 0))):
+        patched(path, offset, content)
+    scan = read_bone(path)
+    assert np.array_equal(scan.voxels, NATIVE)
+    np.testing.assert_allclose(scan.affine, np.diag([0.06, 0.06, 0.06, 1]), atol=1e-7)
+
+
 def test_a_mask_may_be_reoriented_and_cropped(tmp_path):
     scan, labels = Scan(NATIVE, OBLIQUE), np.zeros(NATIVE.shape, np.uint8)
     labels[1:4, 2:9, 3:10] = NATIVE[1:4, 2:9, 3:10] % 3

@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from stillscan.io.formats import is_hidden, scan_name
+from stillscan.io.formats import dicom_files, image_files, scan_name
 
 _COMPANIONS = (".json", ".raw", ".zraw", ".raw.gz")
 
@@ -16,7 +16,7 @@ def file_digest(path: Path) -> str:
 def scan_digest(path: Path) -> str:
     """The SHA-256 of a scan's file. For a scan of several files, that of their hashes in the order of their names."""
     if path.is_dir():
-        files = sorted(file for file in path.rglob("*") if not is_hidden(file) and file.is_file())
+        files = dicom_files(path) or image_files(path) or dicom_files(path, nested=True)
     else:
         beside = (path.with_name(scan_name(path) + suffix) for suffix in _COMPANIONS)
         files = [path, *filter(Path.is_file, beside)]

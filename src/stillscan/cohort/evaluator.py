@@ -17,6 +17,7 @@ from stillscan.cohort.digests import file_digest
 from stillscan.cohort.ranks import is_first_rank
 from stillscan.cohort.running import Job, Outcome
 from stillscan.cohort.summary import check_table_is_free, write_summary
+from stillscan.io.atomic import locked
 
 _PLACES = {"dataset_dir", "output_dir", "bundle_root", "device", "config_file", "meta_file", "logging_file", "run_id"}
 
@@ -72,7 +73,8 @@ class CohortEvaluator:
         check_table_is_free(self.output_dir / "summary.csv")
         outcomes = Job(self.task, self._correct, self.settings, self.attachments).run(scans, self.output_dir)
         if is_first_rank() and self.output_dir.is_dir() and (len(outcomes) > 1 or not outcomes[0].error):
-            write_summary(self.output_dir, outcomes)
+            with locked(self.output_dir / "summary.csv"):
+                write_summary(self.output_dir, outcomes)
         return outcomes
 
     def run_and_report(self) -> None:

@@ -2,12 +2,10 @@
 
 import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from tqdm import tqdm
 
 from stillscan import __version__
@@ -15,7 +13,7 @@ from stillscan.cohort.digests import scan_digest
 from stillscan.cohort.folders import choose_folders
 from stillscan.cohort.ranks import is_first_rank, share_out
 from stillscan.errors import InputError, describe_error
-from stillscan.io.atomic import recover, staged
+from stillscan.io.atomic import locked, recover, staged
 from stillscan.io.discovery import read_result
 from stillscan.io.tables import plain, write_json
 
@@ -77,16 +75,10 @@ class Job:
         return share_out(list(zip(scans, folders, strict=True)), work_through)
 
     def _attempt(self, scan: Path, folder: Path, settings: dict[str, Any]) -> Outcome:
-        lock = folder.with_name(f".lock.{folder.name}")
         try:
             scan.stat()
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with FileLock(lock):
-                try:
-                    return self._process(scan, folder, settings)
-                finally:
-                    with suppress(OSError):  # Windows cannot remove an open file, and filelock does it there
-                        lock.unlink()
+            with locked(folder):
+                return self._process(scan, folder, settings)
         except Exception as error:
             cause = describe_error(error)
             return Outcome(scan, folder, error=cause if cause.startswith(str(scan)) else f"{scan}: {cause}")

@@ -31,7 +31,7 @@ def check_table_is_free(table: Path, first_columns: Sequence[str] = _FIRST) -> N
 def write_summary(output_dir: Path, outcomes: Sequence[Outcome]) -> None:
     """Writes summary.csv and summary.html: this run's failures, then every correction in the folder, worst first."""
     failed = {outcome.folder.name: outcome for outcome in outcomes if outcome.error}
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"name": name, "outcome": "failed", "motion_score": None, "input": str(each.input), "error": each.error}
         for name, each in failed.items()
     ]

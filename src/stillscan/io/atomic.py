@@ -51,6 +51,21 @@ def staged(target: Path) -> Iterator[Path]:
         recover(target)
 
 
+@contextmanager
+def locked(target: Path) -> Iterator[None]:
+    """Makes commands that run at the same time take turns at ``target``."""
+    from filelock import FileLock
+
+    target.parent.mkdir(parents=True, exist_ok=True)
+    lock = target.with_name(f".lock.{target.name}")
+    with FileLock(lock):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows cannot remove an open file, and filelock does it there
+                lock.unlink()
+
+
 def write_text(path: Path, text: str) -> None:
     with staged(path) as partial:
         partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")

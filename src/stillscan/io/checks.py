@@ -62,9 +62,10 @@ def check_units(scan: Scan) -> None:
         return
     hu = scan.units.to_hu(_sample(scan.voxels).astype(np.float64))
     measured = hu[hu > _PADDING_HU]
-    low, quartile, high = np.percentile(measured if measured.size else hu, [0.1, 25, 99.5])
+    low, quartile, median, high = np.percentile(measured if measured.size else hu, [0.1, 25, 50, 99.5])
+    is_offset = scan.voxels.ndim == 4 and low >= -1 and median > 700  # HU + 1024, saved without its intercept
     spread = np.ptp(hu)
-    if quartile > 900 or high > 6500 or high < -500 or (spread <= 255 and low >= -1) or spread < 20:
+    if is_offset or quartile > 900 or high > 6500 or high < -500 or (spread <= 255 and low >= -1) or spread < 20:
         name = {"hu": "HU", "native": "Scanco's native units", "mgha": "mgHA/cm³"}[scan.units.name]
         remedy = "convert it to HU" if scan.voxels.ndim == 4 else "give the right unit with --units (hu, native, mgha)"
         lowest, highest = (scan.units.from_hu(value) for value in (hu.min(), hu.max()))

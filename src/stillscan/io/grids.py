@@ -23,7 +23,7 @@ def onto_grid(mask: Scan, scan: Scan) -> np.ndarray:
         )
     values = values.transpose(np.abs(steps[:, :3]).argmax(axis=1))
     flipped = steps[:, :3].sum(axis=1) < 0
-    values = np.flip(values, np.flatnonzero(flipped).tolist())
+    values = np.flip(values, tuple(np.flatnonzero(flipped).tolist()))
     origin = steps[:, 3] - flipped * (np.array(values.shape) - 1)
     start, stop = origin.clip(0, shape), (origin + values.shape).clip(0, shape)
     placed = np.zeros(shape[::-1], values.dtype)

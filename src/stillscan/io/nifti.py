@@ -41,12 +41,17 @@ def _read_header(stream: Any) -> nib.Nifti1Header:
     for kind in (nib.Nifti1Header, nib.Nifti2Header):
         if kind.may_contain_header(block):
             # nibabel's own check would mend a voxel size of zero by making one up.
-            return kind.from_fileobj(stream, check=False)
+            header = kind.from_fileobj(stream, check=False)
+            # Some writers leave these two at zero, and mean the usual value.
+            header["vox_offset"] = header["vox_offset"] or kind.single_vox_offset
+            header["pixdim"][0] = header["pixdim"][0] or 1
+            return header
     raise InputError("it has no NIfTI header")
 
 
 def _shape(header: nib.Nifti1Header) -> tuple[int, ...]:
-    x, y, z, *rest = (*header.get_data_shape(), 1, 1)
+    sides: list[int] = [*header.get_data_shape(), 1, 1]
+    x, y, z, *rest = sides
     frames = [side for side in rest if side != 1]
     if len(frames) > 1:
         raise InputError("it has more than four dimensions")

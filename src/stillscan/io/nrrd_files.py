@@ -68,7 +68,7 @@ def read_nrrd(path: Path) -> Scan:
         voxels = nrrd.read_data(header, file, str(path), index_order="C")
     if (axis := _time_axis(header)) is not None:
         voxels = np.moveaxis(voxels, 3 - axis, 0)
-    voxels = np.require(voxels.reshape(shape), voxels.dtype.newbyteorder("="), "CW")
+    voxels = np.require(voxels.reshape(shape), voxels.dtype.newbyteorder("="), ["C", "W"])
     return Scan(voxels, _affine(header), times_s=_times(header, len(voxels)) if voxels.ndim == 4 else None)
 
 

@@ -86,6 +86,6 @@ class Scan:
 def as_stored(values: np.ndarray, dtype: np.dtype | type) -> np.ndarray:
     """Casts to a scan's dtype, rounding and saturating where that is an integer."""
     if values.dtype != dtype and np.issubdtype(dtype, np.integer):
-        limits = np.iinfo(dtype)  # type: ignore[type-var]
+        limits = np.iinfo(dtype)
         values = np.rint(values.astype(np.result_type(values, np.float32), copy=False)).clip(limits.min, limits.max)
     return values.astype(dtype, copy=False)

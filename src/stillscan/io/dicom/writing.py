@@ -46,7 +46,8 @@ def _blank() -> Dataset:
 def _inherited_headers(planes: list[Plane]) -> Iterator[Dataset]:
     read = lru_cache(maxsize=1)(lambda path: pydicom.dcmread(path, stop_before_pixels=True))
     for plane in planes:
-        source = header = read(plane.pixels.path)
+        source = read(plane.pixels.path)
+        header: Dataset = source
         reference = Dataset()
         reference.ReferencedSOPClassUID = source.get("SOPClassUID", CT_IMAGE)
         reference.ReferencedSOPInstanceUID = plane.instance
@@ -60,9 +61,8 @@ def _inherited_headers(planes: list[Plane]) -> Iterator[Dataset]:
         if moment := str(header.get("FrameAcquisitionDateTime") or ""):
             header.AcquisitionDateTime, header.AcquisitionDate = moment, moment[:8]
             header.AcquisitionTime = moment[8:].replace("-", "+").partition("+")[0]
-        padding = header.pop("PixelPaddingValue", None)
-        if padding is not None and (plane.slope, plane.intercept) == (1, 0):
-            header.add(padding)
+        if (plane.slope, plane.intercept) != (1, 0):
+            header.pop("PixelPaddingValue", None)
         header.SourceImageSequence = [reference]
         header.file_meta = FileMetaDataset()
         if plane.pixels.syntax == uid.ImplicitVRLittleEndian and header is source:
