@@ -43,9 +43,10 @@ SITES = ("distal_radius", "distal_tibia", "diaphyseal_radius", "diaphyseal_tibia
 
 @dataclass(frozen=True)
 class Phantom:
-    """A scan (z, y, x) and the true compartments of its main bone."""
+    """A scan (z, y, x), the noise within it, and the true compartments of its main bone."""
 
     hu: Tensor
+    noise_hu: Tensor
     voxel_mm: float
     periosteal: Tensor
     cortical: Tensor
@@ -169,8 +170,8 @@ def _soft_tissue(canvas: _Canvas, depth_mm: Tensor) -> Tensor:
     return (tissue + 1000) * skin - 1000
 
 
-def _scanned(canvas: _Canvas, hu: Tensor) -> Tensor:
-    """Add the scanner's blur, and noise that is ramp-filtered and streaky in a direction that varies with place."""
+def _scanned(canvas: _Canvas, hu: Tensor) -> tuple[Tensor, Tensor]:
+    """The image with the scanner's blur, and noise that is ramp-filtered and streaky in a direction that varies with place."""
     blur_mm = canvas.uniform(0.052, 0.072)
     fy = torch.fft.fftfreq(hu.shape[1], canvas.voxel_mm, device=canvas.device)[:, None]
     fx = torch.fft.rfftfreq(hu.shape[2], canvas.voxel_mm, device=canvas.device)
@@ -182,17 +183,15 @@ def _scanned(canvas: _Canvas, hu: Tensor) -> Tensor:
         return torch.fft.irfft2(spectrum * (gain * torch.exp(-2 * (math.pi * sigma_mm * radius) ** 2)), hu.shape[1:])
 
     def grain() -> Tensor:
-        streaks = torch.exp(canvas.uniform(0, 1.1) * torch.cos(2 * bearing + canvas.uniform(0, 2 * math.pi)))
-        noise = blurred(canvas.noise(*hu.shape), 0.85 * blur_mm, radius.sqrt() * streaks)
+        broad, narrow = (torch.cos(2 * bearing + canvas.uniform(0, 2 * math.pi)) for _ in range(2))
+        line_of_bones = canvas.uniform(0, 1.1) * torch.exp(2 ** canvas.uniform(1, 5) * (narrow - 1))
+        streaks = torch.exp(canvas.uniform(0, 0.8) * broad + line_of_bones)
+        noise = blurred(canvas.noise(*hu.shape), 0.85 * blur_mm, radius ** canvas.uniform(0.25, 0.55) * streaks)
         return noise / noise.std()
 
-    mix = 0.6 * canvas.field(8.0, 50.0)
-    noise = (
-        (grain() * mix.cos() + grain() * mix.sin())
-        * canvas.uniform(120, 230)
-        * min(1, 1.2 * VOXEL_MM / canvas.voxel_mm)
-    )
-    return blurred(hu, blur_mm) + noise
+    mix = 0.5 * canvas.field(8.0, 50.0)
+    deviation = canvas.uniform(120, 230) * min(1, 1.2 * VOXEL_MM / canvas.voxel_mm)
+    return blurred(hu, blur_mm), (grain() * mix.cos() + grain() * mix.sin()) * deviation
 
 
 def draw_phantom(
@@ -253,5 +252,5 @@ def draw_phantom(
     mineral = canvas.uniform(2050, 2600) * (1 + 0.03 * canvas.field(0.5, 2.0)) * (0.9 + 0.1 * cortex)
     inner = np.s_[:, rim:-rim, rim:-rim]
     periosteal = ((depth > 0) & (main > other))[inner]
-    hu = _scanned(canvas, torch.lerp(marrow, mineral, bone))[inner].contiguous()
-    return Phantom(hu, voxel_mm, periosteal, periosteal & (cortex[inner] > 0.5))
+    image, noise = (part[inner] for part in _scanned(canvas, torch.lerp(marrow, mineral, bone)))
+    return Phantom((image + noise).contiguous(), noise, voxel_mm, periosteal, periosteal & (cortex[inner] > 0.5))
