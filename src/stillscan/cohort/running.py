@@ -62,6 +62,8 @@ class Job:
     def run(self, scans: Sequence[Path], output_dir: str | Path) -> list[Outcome]:
         """Makes ``output_dir/<name>/`` for each scan, sharing the scans out over the ranks under ``torchrun``."""
         output_dir = Path(output_dir)
+        if not scans:
+            raise InputError("no scan was given: name a file, a folder or a manifest")
         if output_dir.exists() and not output_dir.is_dir():
             raise InputError(f"{output_dir}: the output must be a folder, and this is a file")
         attached = {"attachments_sha256": [scan_digest(path) for path in self.attachments]} if self.attachments else {}

@@ -82,8 +82,6 @@ def _expand(path: Path, kind: str) -> list[Path]:
 def find_scans(inputs: Inputs, kind: str) -> list[Path]:
     """Each scan once, in order. ``kind`` is ``bone`` or ``series``. What cannot be read is left to fail in its turn."""
     named = [inputs] if isinstance(inputs, str | Path) else inputs
-    if not named:
-        raise InputError("no scan was given: name a file, a folder or a manifest")
     scans: dict[Path, Path] = {}
     for path in named:
         for scan in _expand(Path(str(path)).expanduser(), kind):

@@ -104,6 +104,9 @@ def cine(
 
 def figure(plot: Any, caption: str) -> Markup:
     """A ``matplotlib.figure.Figure``. Make it without pyplot, which is slow to load and keeps figures alive."""
+    from matplotlib import rc_context
+
     data = io.BytesIO()
-    plot.savefig(data, format="svg", metadata={"Date": None})
+    with rc_context({"svg.hashsalt": "stillscan"}):  # else each run gives the same picture in other bytes
+        plot.savefig(data, format="svg", metadata={"Date": None})
     return _embed(data, "svg+xml", caption)
