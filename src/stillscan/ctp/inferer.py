@@ -16,15 +16,13 @@ from stillscan.ctp.alignment import misfit_hu, unaligned_frames
 from stillscan.ctp.fields import Field
 from stillscan.ctp.grid import Grid
 from stillscan.ctp.orientation import Orientation
-from stillscan.ctp.padding import UNMEASURED_HU, find_padding
+from stillscan.ctp.padding import TISSUE_HU, UNMEASURED_HU, find_padding
 from stillscan.ctp.pooling import OVERVIEW_PIXEL_MM, Pooled, pool_mask
 from stillscan.ctp.resampling import resample
 from stillscan.ctp.slicewise.method import SlicewiseMethod
 from stillscan.errors import InputError
 from stillscan.io.reading import read_labels
 from stillscan.io.scan import Scan
-
-TISSUE_HU = -300.0
 
 
 @dataclass(frozen=True, eq=False)

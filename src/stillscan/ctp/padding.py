@@ -10,6 +10,8 @@ UNMEASURED_HU = -2048
 
 PADDING_BELOW_HU = -1500
 SCALE_FLOOR_HU = -1024
+TISSUE_HU = -300
+"""What is brighter than this is neither padding, air nor lung."""
 
 
 def find_padding(series_hu: Tensor) -> Tensor:

@@ -1,3 +1,4 @@
+import copy
 import json
 
 import numpy as np
@@ -8,7 +9,8 @@ from scipy import stats
 from stillscan.bundle import CTP, build, installed_root, parse_config
 from stillscan.ctp.fields import Field
 from stillscan.ctp.grid import Grid
-from stillscan.ctp.simulation.study import acquire, phantom_for
+from stillscan.ctp.simulation.motion import draw_motion
+from stillscan.ctp.simulation.study import acquire, deform, phantom_for
 from stillscan.ctp.slicewise.fitting import CaseFitting
 from stillscan.ctp.slicewise.fusion import FuseSliceFields, FuseSliceFieldsd
 from stillscan.ctp.slicewise.losses import SliceBatch, SlicewiseLoss, consistency_loss, ncc_loss, tec_loss
@@ -112,6 +114,11 @@ def test_the_shipped_weights_take_out_most_of_the_papers_motion(shipped, study):
     assert wander_mm(field, study) < 0.5 * wander_mm(Field.zeros(12, study.grid), study)
 
 
+def test_a_still_series_gets_no_field(shipped, study):
+    field = SlicewiseMethod(fusion=FuseSliceFields())(shipped, study.still_hu + study.noise_hu, study.grid)
+    assert not field.shift_mm.any()
+
+
 def test_a_mask_hides_what_lies_far_from_it(shipped, study):
     focus = torch.zeros(study.grid.shape, dtype=torch.bool)
     focus[:, 30:45, 50:70] = True
@@ -125,13 +132,18 @@ def test_a_mask_hides_what_lies_far_from_it(shipped, study):
     assert errors.norm() < study.correction[:4].on(study.grid).shift_mm[:, :, focus].norm()
 
 
-def test_fitting_finds_motion_with_an_untrained_network_and_leaves_that_as_it_is(study):
-    torch.manual_seed(0)
-    network = MultiScaleNetwork(width=4)
-    fitting = CaseFitting(loss=SlicewiseLoss(), stopping=StoppingRule(0.0), tiles=4, rounds=8, learning_rate=3e-3)
-    field = SlicewiseMethod(fusion=FuseSliceFields(), fitting=fitting)(network, study.series_hu, study.grid)
-    assert wander_mm(field, study) < 0.95 * wander_mm(Field.zeros(12, study.grid), study)
-    assert not network.unets[0].head.weight.any()
+def test_fitting_helps_with_more_motion_than_was_trained_on_and_changes_a_copy(shipped, study):
+    grid = Grid((1, 48, 48), study.grid.spacing_mm)
+    still = study.still_hu[:, :1, 16:64, 42:]
+    motion = draw_motion("paper", grid, range(12), np.random.default_rng(0), largest_mm=4.0)
+    series, before = deform(still, grid, motion), copy.deepcopy(shipped.state_dict())
+    fitting = CaseFitting(loss=SlicewiseLoss(), stopping=StoppingRule(0.0), rounds=5, learning_rate=1e-4)
+    fields = [
+        SlicewiseMethod(fusion=FuseSliceFields(), fitting=each)(shipped, series, grid) for each in (None, fitting)
+    ]
+    plain, fitted = (field.then(motion).shift_mm.var(0).mean() for field in fields)
+    assert fitted < plain
+    assert all(torch.equal(before[name], weights) for name, weights in shipped.state_dict().items())
 
 
 def test_training_from_a_manifest_stops_by_the_rule(breathing_case, tmp_path):

@@ -13,11 +13,10 @@ from stillscan.ctp.evaluation.cases import Case
 from stillscan.ctp.evaluation.landmarks import read_landmarks
 from stillscan.ctp.fields import Field
 from stillscan.ctp.grid import Grid
-from stillscan.ctp.inferer import TISSUE_HU
 from stillscan.ctp.itk_transforms import follow_transforms
 from stillscan.ctp.kinetics.artery import arterial_input, find_artery, find_wall
 from stillscan.ctp.kinetics.curves import region_curve
-from stillscan.ctp.padding import find_padding
+from stillscan.ctp.padding import TISSUE_HU, find_padding
 from stillscan.ctp.pooling import OVERVIEW_PIXEL_MM, Pooled, unpool
 from stillscan.errors import InputError
 from stillscan.io.reading import read_labels, read_series

@@ -27,6 +27,12 @@ def region_curve(series_hu: Tensor, valid: Tensor, region: Tensor) -> Tensor:
     return valid_mean(values, valid & (shown == shown.max()), 1) if shown.numel() else values.mean(1)
 
 
+def median_curve(series_hu: Tensor, valid: Tensor, region: Tensor) -> Tensor:
+    """The median curve (t,) of a region, which a few voxels with blood in them do not bend."""
+    values = series_hu[:, region].masked_fill(~valid[:, region], torch.nan)
+    return values.nanmedian(1).values if values.numel() else values.mean(1)
+
+
 def smooth_alike(slice_hu: Tensor, valid: Tensor) -> Tensor:
     """Average each curve of a slice (t, y, x) with those of its 5 × 5 neighbours that enhance alike.
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from stillscan.cohort.running import Job, Outcome
 from stillscan.ctp.grid import Grid
-from stillscan.ctp.kinetics.curves import region_curve, valid_mean
+from stillscan.ctp.kinetics.curves import valid_mean
 from stillscan.ctp.kinetics.maps import PerfusionMaps, perfusion_maps
 from stillscan.ctp.kinetics.pictures import busiest_slice, map_pictures
 from stillscan.ctp.padding import find_padding
@@ -100,7 +100,7 @@ def _write_report(
     maker, aspect = result.maker, spacing_mm[1] / spacing_mm[2]
     z, artery_z, first = busiest_slice(maker.wall), busiest_slice(result.artery_mask), maker.artery.baseline_frames
     baseline = valid_mean(series[:first, z].float(), valid[:first, z], 0)
-    wall = region_curve(result.overview.series_hu, result.overview.valid, maker.wall)
+    wall = maker.wall_hu
     curves = {"Arterial input": maker.artery.enhancement_hu, "Wall near the blood pools": wall - wall[:first].nanmean()}
     labels = {
         "The artery was": facts["artery"],
@@ -117,7 +117,7 @@ def _write_report(
                 blocks.image(source, f"Slice {artery_z} at the arterial peak, with the artery in red.", aspect=aspect),
                 blocks.figure(
                     curve_plots(maker.times_s, {title: {"Enhancement": curve} for title, curve in curves.items()}),
-                    "Mean curves, less their baselines.",
+                    "The artery's mean and the wall's median, less their baselines.",
                 ),
             )
         ],

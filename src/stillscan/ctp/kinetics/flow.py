@@ -24,7 +24,7 @@ class FlowModel:
 
     Its other two cannot be told from flow in one noisy curve. The share of iodine that leaves the capillaries is held
     at ``EXTRACTION``. The time in the capillaries is one value for the study: halfway between ``CAPILLARY_S`` and the
-    time that best fits the mean curve of the wall, ``wall_hu``, where that is known.
+    time that best fits the median curve of the wall, ``wall_hu``, where that is known.
 
     Every pair of delay and washout on a grid is tried. Flow and the baseline then follow by linear least squares, so
     no fit can end in a local minimum. In a weak curve, noise would choose the pair and raise the flow; so pairs far

@@ -10,7 +10,7 @@ from tqdm import trange
 
 from stillscan.ctp.grid import Grid
 from stillscan.ctp.kinetics.artery import FEWEST_FRAMES, ArterialInput, arterial_input, find_artery, find_wall
-from stillscan.ctp.kinetics.curves import region_curve, smooth_alike, valid_mean
+from stillscan.ctp.kinetics.curves import median_curve, region_curve, smooth_alike, valid_mean
 from stillscan.ctp.kinetics.flow import FlowModel, upslope_flow
 from stillscan.ctp.pooling import OVERVIEW_PIXEL_MM, Pooled, unpool
 from stillscan.errors import InputError
@@ -30,7 +30,8 @@ class SliceMaps:
 
     def __init__(self, artery: ArterialInput, times_s: Tensor, overview: Pooled) -> None:
         self.artery, self.times_s, self.wall = artery, times_s, find_wall(overview, artery)
-        self.model = FlowModel(artery, times_s, region_curve(overview.series_hu, overview.valid, self.wall))
+        self.wall_hu = median_curve(overview.series_hu, overview.valid, self.wall)
+        self.model = FlowModel(artery, times_s, self.wall_hu)
 
     def __call__(self, slice_hu: Tensor, valid: Tensor, spacing_mm: tuple[float, ...]) -> Tensor:
         """The maps (4, y, x), in the order of ``MAPS``, of a slice over time (t, y, x).
@@ -57,12 +58,11 @@ class SliceMaps:
 
 @dataclass(frozen=True, eq=False)
 class PerfusionMaps:
-    """``maps`` (z, y, x) by the names of ``MAPS``, with what made them: the voxels of the artery, and an overview."""
+    """``maps`` (z, y, x) by the names of ``MAPS``, with what made them, and the voxels of the artery."""
 
     maps: dict[str, Tensor]
     maker: SliceMaps
     artery_mask: Tensor
-    overview: Pooled
 
 
 def perfusion_maps(
@@ -80,4 +80,4 @@ def perfusion_maps(
     maps = torch.empty(len(MAPS), *grid.shape, device=series_hu.device)
     for z in trange(grid.shape[0], desc="maps", unit="slice", leave=False, disable=None):
         maps[:, z] = slice_maps(series_hu[:, z], valid[:, z], grid.spacing_mm)
-    return PerfusionMaps(dict(zip(MAPS, maps, strict=True)), slice_maps, artery_mask, overview)
+    return PerfusionMaps(dict(zip(MAPS, maps, strict=True)), slice_maps, artery_mask)

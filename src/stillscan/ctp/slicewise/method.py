@@ -10,6 +10,7 @@ from tqdm import tqdm
 
 from stillscan.ctp.fields import Field
 from stillscan.ctp.grid import Grid
+from stillscan.ctp.padding import TISSUE_HU
 from stillscan.ctp.pooling import pool, pool_mask
 from stillscan.ctp.slicewise.fitting import CaseFitting
 from stillscan.ctp.slicewise.losses import as_field, as_slices
@@ -17,6 +18,8 @@ from stillscan.ctp.slicewise.network import MultiScaleNetwork
 
 NODE_MM = 4.0
 CONTEXT_MM = 15.0
+STILL_MM = 0.5
+"""Noise alone gives shifts of up to about this much. A series with no larger one is left as it is."""
 
 
 class SlicewiseMethod:
@@ -60,7 +63,10 @@ class SlicewiseMethod:
         with torch.no_grad():
             slices = tqdm(as_slices(series).split(1), "slices", unit="slice", leave=False, disable=None)
             field = as_field(torch.cat([network(one, reference) for one in slices]), working)
-        return (field if self.fusion is None else self.fusion(field)).on(grid.coarsened(NODE_MM))
+        field = field if self.fusion is None else self.fusion(field)
+        if (field.shift_mm.norm(dim=1) * (series[reference] > TISSUE_HU)).max() < STILL_MM:
+            return Field.zeros(len(field), grid.coarsened(NODE_MM), series.device)
+        return field.on(grid.coarsened(NODE_MM))
 
 
 def _around(series: Tensor, grid: Grid, mask: Tensor) -> tuple[Tensor, Grid]:
