@@ -54,7 +54,7 @@ def vif(image: Tensor, reference: Tensor, data_range: float) -> Tensor:
 
 def image_quality(image: Tensor, reference: Tensor, data_range: float) -> dict[str, float]:
     """The mean ``psnr_db``, ``ssim`` and ``vif`` of all slices, computed a few slices at a time."""
-    step = max(1, (2**24 if image.is_cuda else 2**18) // image.shape[-2:].numel())
+    step = max(1, (2**24 if image.is_cuda else 2**18) // (image.shape[-2] * image.shape[-1]))
     chunks = [values.reshape(-1, *image.shape[-2:]).split(step) for values in (image, reference)]
     return {
         name: float(torch.cat([metric(*pair, data_range) for pair in zip(*chunks, strict=True)]).mean())

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 
 from stillscan.hrpqct.morphometry.compartments import Compartments
 from stillscan.hrpqct.morphometry.morphology import Mask
@@ -29,6 +30,12 @@ def _mean(values: NDArray, mask: Mask) -> float:
     return float(values[mask].mean(dtype=np.float64)) if mask.any() else math.nan
 
 
+def _trabecular_thickness(bone: Compartments) -> float:
+    """Leaves out the layer that lines the cortex: its blurred edge passes the lower threshold, but is no trabecula."""
+    clear = bone.trabecular & ~ndimage.binary_dilation(bone.cortical)
+    return mean_thickness(bone.segmentation.mineral & ~bone.cortical, clear)
+
+
 def bone_measures(bone: Compartments) -> dict[str, float]:
     """The measures in ``UNITS``. One that the bone does not have, such as Ct.Th without a cortex, is NaN."""
     scan, cortical, trabecular = bone.segmentation, bone.cortical, bone.trabecular
@@ -37,7 +44,7 @@ def bone_measures(bone: Compartments) -> dict[str, float]:
         jobs = (
             pool.submit(mean_spacing, solid, trabecular, cortical),
             pool.submit(mean_thickness, ~solid, trabecular),
-            pool.submit(mean_thickness, solid, trabecular),
+            pool.submit(_trabecular_thickness, bone),
             pool.submit(mean_thickness, cortical, cortical),
         )
         spacing_mm, separation_mm, trabecula_mm, cortex_mm = (job.result() * scan.voxel_mm for job in jobs)

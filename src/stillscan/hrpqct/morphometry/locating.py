@@ -32,7 +32,7 @@ class Bone:
 
     box: Box
     mineral: Mask
-    cells: int
+    cells: np.intp
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ def large_parts(mask: Mask, share: float, *, corners: bool = False) -> tuple[NDA
 
 def box_around(mask: Mask, margin: int = 0) -> Box:
     """The smallest box that holds a mask that is not empty, widened by ``margin`` as far as the image allows."""
-    outline = mask.any(0)
+    outline = np.logical_or.reduce(mask)
     extents = (np.flatnonzero(used) for used in (mask.any((1, 2)), outline.any(1), outline.any(0)))
     return tuple(
         slice(max(int(used[0]) - margin, 0), min(int(used[-1]) + 1 + margin, length))
