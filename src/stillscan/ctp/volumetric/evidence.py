@@ -15,12 +15,18 @@ import torch
 from torch import Tensor
 
 from stillscan.ctp.fields import Field
-from stillscan.ctp.volumetric.pyramid import Level
+from stillscan.ctp.volumetric.patches import Patches
 from stillscan.ctp.volumetric.settings import Settings
 from stillscan.ctp.volumetric.subspace import leading_eigenvectors
 
 QUIETEST = 0.01
 """The least variance that a patch's noise is given, as a share of the frames' usual noise."""
+
+CLEAR_POWER = 4.0
+"""A patch has lasting structure when nearly all frames show this many times the noise's variance in it."""
+
+MATCHED_SHARE = 0.4
+"""A frame matches in a patch when its squared correlation with the patch's main image is above this."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +38,16 @@ class Evidence:
         curves: (patches, rank, t), orthonormal.
         edges: (patches, 3 * rank, 3 * rank), the products of the gradients of the curves' images, over the noise.
         precision: (patches, t, t), the inverse covariance of a patch's pixels, times the noise.
-        agreement: (patches, t), each frame's squared correlation with the patch's main image; NaN where it is unseen.
+        power: (patches, t), the mean square of each frame's pixels; NaN where the patch does not count in full.
+        main_power: (patches, t), the part of that which the patch's first curve explains.
     """
 
     force: Tensor
     curves: Tensor
     edges: Tensor
     precision: Tensor
-    agreement: Tensor
+    power: Tensor
+    main_power: Tensor
 
     def stiffness(self, shifts: Tensor) -> Tensor:
         """The Hessian times shifts (patches, 3, t)."""
@@ -52,39 +60,43 @@ class Evidence:
         blocks = self.edges.view(-1, 3, rank, 3, rank).diagonal(dim1=1, dim2=3).movedim(-1, 1).flatten(1, 2)
         return _unmix(blocks @ self.curves, self.curves) * self.precision.diagonal(dim1=1, dim2=2)[:, None]
 
+    def misfit(self) -> Tensor:
+        """For each frame, the share of the patches with lasting structure in which it does not show that structure."""
+        clear = self.power.nanquantile(0.15, dim=1, keepdim=True) > CLEAR_POWER
+        judged = clear & ~self.power.isnan()
+        return (judged & (self.main_power <= MATCHED_SHARE * self.power)).sum(0) / judged.sum(0).clamp(min=1)
 
-def gather_evidence(level: Level, field: Field, rank: int, settings: Settings) -> Evidence:
-    """Warp the level's frames by ``field``, and see what shifts would align them better."""
-    patches, slopes = level.patches(field)
-    seen = level.seen(field)
-    _, frames, pixels = patches.shape
+
+def gather_evidence(patches: Patches, field: Field, rank: int, settings: Settings) -> Evidence:
+    """Warp the frames by ``field``, and see what further shifts would align them better."""
+    values, slopes = patches.warped(field)
+    counted = patches.counted(field)
+    _, frames, pixels = values.shape
     rank = min(rank, max(1, frames // 3))
-    covariance = (patches @ patches.mT).mul_(seen[:, None] / pixels).mul_(seen[..., None])
+    covariance = (values @ values.mT).mul_(counted[:, None] / pixels).mul_(counted[..., None])
     power = covariance.diagonal(dim1=1, dim2=2)
     strengths, curves = leading_eigenvectors(covariance, rank)
 
-    spare = seen.square().sum(1, keepdim=True) - rank
-    noise = ((power.sum(1, keepdim=True) - strengths.sum(1, keepdim=True)) / spare.clamp(min=0.5)).clamp(min=QUIETEST)
-    noise = noise * (1 + settings.redundancy * rank / pixels)
-    chance = (1 + math.sqrt(settings.noise_edge * frames / pixels)) ** 2  # Marchenko and Pastur's largest eigenvalue
-    noisiness = (chance * noise / strengths.clamp(min=1e-12)).clamp(max=1)
-    roughness = (curves.diff(dim=2).square().sum(2)).clamp(max=1)
-    trust = noisiness ** (settings.distrust - settings.rough * roughness)
-    trust[:, 0] *= settings.top
-    precision = torch.eye(frames, device=seen.device) - curves.mT @ (curves * (1 - trust[..., None]))
+    spare = counted.square().sum(1, keepdim=True) - rank
+    noise = (power.sum(1, keepdim=True) - strengths.sum(1, keepdim=True)) / spare.clamp(min=0.5)
+    noise = noise.clamp(min=QUIETEST)
+    chance = settings.chance * (1 + math.sqrt(frames / pixels)) ** 2  # Marchenko and Pastur's largest eigenvalue
+    noisiness = (chance * noise / strengths.clamp(min=1e-12)).clamp(max=1)[..., None]
+    # The Gaussian model would weigh a curve by its noisiness. Squaring that stops a strong curve from pulling the
+    # frames to wherever its image is fainter.
+    precision = torch.eye(frames, device=values.device) - curves.mT @ (curves * (1 - noisiness.square()))
 
-    mixing = curves * seen[:, None] * (1 - noisiness[..., None]) ** settings.pass_power
-    images = (mixing @ patches).unflatten(2, (level.side, level.side))
-    in_plane = torch.gradient(images, spacing=level.grid.spacing_mm[1:], dim=(2, 3))
-    gradients = torch.cat([mixing @ slopes, *(gradient.flatten(2) for gradient in in_plane)], 1)
+    denoising = curves * counted[:, None] * (1 - noisiness) ** settings.pass_power
+    images = (denoising @ values).unflatten(2, (patches.side, patches.side))
+    in_plane = torch.gradient(images, spacing=patches.grid.spacing_mm[1:], dim=(2, 3))
+    gradients = torch.cat([denoising @ slopes, *(gradient.flatten(2) for gradient in in_plane)], 1)
     edges = gradients @ gradients.mT
     sharpness = edges.diagonal(dim1=1, dim2=2).sum(1, keepdim=True) / frames
-    weight = level.focus[:, None] * spare.clamp(0, 1) / (settings.redundancy * noise + settings.floor_mm**2 * sharpness)
-    force = -_unmix((gradients @ patches.mT).mul_(seen[:, None]) @ precision, curves) * weight[..., None]
-    agreement = (strengths[:, :1] * curves[:, 0].square() / power).masked_fill(
-        seen * level.focus[:, None] < 0.5, torch.nan
-    )
-    return Evidence(force, curves, edges * weight[..., None], precision, agreement)
+    variance = settings.redundancy * noise + (settings.finest * patches.grid.spacing_mm[2]) ** 2 * sharpness
+    weight = (spare.clamp(0, 1) / variance)[..., None]
+    force = -weight * _unmix((gradients @ values.mT).mul_(counted[:, None]) @ precision, curves)
+    main_power = strengths[:, :1] * curves[:, 0].square()
+    return Evidence(force, curves, edges * weight, precision, power.masked_fill(counted < 0.9, torch.nan), main_power)
 
 
 def _unmix(products: Tensor, curves: Tensor) -> Tensor:

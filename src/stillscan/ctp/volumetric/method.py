@@ -12,11 +12,19 @@ from stillscan.ctp.fields import Field
 from stillscan.ctp.grid import Grid
 from stillscan.ctp.volumetric.evidence import gather_evidence
 from stillscan.ctp.volumetric.motion import GroupMotion
-from stillscan.ctp.volumetric.pyramid import Level, Volumes
+from stillscan.ctp.volumetric.patches import Patches
+from stillscan.ctp.volumetric.pyramid import Volumes
+from stillscan.ctp.volumetric.search import search_shifts
 from stillscan.ctp.volumetric.settings import Settings
 
-NODE_MM = 4.0
 DEFAULTS = Settings()
+NODE_MM = 4.0
+
+STILL_MM = 0.15
+"""A series in which nothing moves this far from its mean place is left as it is."""
+
+SMALLEST_JACOBIAN = 0.2
+FLAGGED_MISFIT = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,8 +32,8 @@ class Estimate:
     """The motion of a series.
 
     Attributes:
-        field: from the reference frame to each frame.
-        misfit: (t,), the share of the clear patches in which a frame does not match the others.
+        field: from the reference frame to each frame. It does not fold.
+        misfit: (t,), the share of the patches with clear structure in which a frame does not match the others.
         flagged: the frames that could not be aligned.
     """
 
@@ -43,23 +51,43 @@ def estimate_motion(
     reference: int = 0,
     focus: Tensor | None = None,
     padding: Tensor | None = None,
+    start: Field | None = None,
     settings: Settings = DEFAULTS,
 ) -> Estimate:
-    """Find the motion of a series (t, z, y, x) on ``grid``, on the series' device."""
-    everywhere = torch.ones(grid.shape, dtype=torch.bool, device=series_hu.device)
-    measured = everywhere if padding is None else ~padding
-    finest = Volumes(series_hu, measured, everywhere if focus is None else focus, grid)
-    finest = finest.reduced(settings.stages[-1], settings)
+    """Find the motion of a series (t, z, y, x) on ``grid``, on the series' device.
+
+    Args:
+        times_s: not needed, since the method assumes nothing about the order or spacing of the frames.
+        reference: the frame whose pose the result starts from. It plays no part in the match.
+        focus: (z, y, x), true where the match counts. Away from it the field fades.
+        padding: (z, y, x), true where nothing was measured.
+        start: a first estimate, in place of the search.
+    """
+    finest = Volumes.of(series_hu, grid, settings, focus=focus, padding=padding)
     motion, nodes = GroupMotion(len(series_hu), grid, settings, series_hu.device), grid.coarsened(NODE_MM)
     for number, stage in enumerate(settings.stages):
-        level = Level(finest if stage is settings.stages[-1] else finest.reduced(stage, settings), stage, settings)
-        for step in range(stage.steps):
-            evidence = gather_evidence(level, motion.field(nodes), stage.rank, settings)
-            motion.update(
-                evidence,
-                level.centres,
-                learn=sum(s.steps for s in settings.stages[:number]) + step >= settings.learn_from,
-            )
-    clear = evidence.agreement.nanmedian(1).values > 0.8
-    misfit = (evidence.agreement[clear] < 0.4).sum(0) / (~evidence.agreement[clear].isnan()).sum(0).clamp(min=1)
-    return Estimate(motion.field(nodes).relative_to(reference), misfit, (misfit > 0.3).nonzero()[:, 0].tolist())
+        edges = finest.reduced(stage, settings).edges(stage, settings)
+        if number == 0:
+            motion.start_from((search_shifts(edges, stage.side // 2) if start is None else start).on(nodes))
+        patches = Patches(edges, stage.side)
+        motion.widen()
+        for _ in range(stage.steps):
+            evidence = gather_evidence(patches, motion.field(nodes), stage.rank, settings)
+            motion.update(evidence, patches.centres)
+
+    misfit = evidence.misfit()
+    if motion.field(patches.centres).shift_mm.abs().max() < STILL_MM:
+        field, eased = Field.zeros(len(series_hu), nodes, series_hu.device), torch.zeros_like(misfit, dtype=torch.bool)
+    else:
+        field, eased = without_folds(motion.field(nodes).relative_to(reference))
+    return Estimate(field, misfit, ((misfit > FLAGGED_MISFIT) | eased).nonzero()[:, 0].tolist())
+
+
+def without_folds(field: Field) -> tuple[Field, Tensor]:
+    """Scale down each frame's field until no volume shrinks implausibly, and say which frames needed that."""
+    eased = field.jacobian().flatten(1).amin(1) < SMALLEST_JACOBIAN
+    pending = eased
+    while pending.any():
+        field = Field(field.shift_mm * torch.where(pending, 0.8, 1.0).view(-1, 1, 1, 1, 1), field.grid)
+        pending = field.jacobian().flatten(1).amin(1) < SMALLEST_JACOBIAN
+    return field, eased

@@ -40,9 +40,7 @@ class GroupMotion:
         frequency = Grid(knots, tuple(1 / n for n in knots)).points_mm(device).norm(dim=0)
         self._band = (frequency * BANDS_TO_NYQUIST).round().long().clamp(max=BANDS - 1)
         self._members = (self._band.flatten()[:, None] == torch.arange(BANDS, device=device)).float()
-        per_mm = torch.arange(BANDS, device=device) * (torch.pi / BANDS_TO_NYQUIST / settings.knot_mm)
-        spectrum = torch.exp(-0.5 * (per_mm * settings.start_length_mm).square()) + 1e-4
-        spectrum *= settings.start_mm**2 / spectrum[self._band].mean()
+        spectrum = self._spectrum(settings.start_mm, settings.start_length_mm)
         self.spectra = spectrum.repeat(min(settings.modes, (frames - 1) // 3) + 1, 3, 1)
         self.waves = torch.zeros(frames, 3, *knots, device=device)
         signs = torch.randint(2, self.waves.shape, generator=torch.Generator().manual_seed(0))
@@ -51,11 +49,40 @@ class GroupMotion:
         self._echo = self._probe
         self._patterns = torch.zeros(len(self.spectra) - 1, frames, device=device)
 
+    def start_from(self, field: Field) -> None:
+        """Take a first estimate, and widen the prior to hold it."""
+        waves = separable(
+            self.lattice.fit(field, stiffness=self.settings.stiffness), [cosines.T for cosines in self._cosines]
+        )
+        self.waves = waves - waves.mean(0)
+        self._find_patterns()
+        self.spectra += (
+            self.settings.inherit
+            * self._by_band(self.waves, self.waves).clamp(min=0)
+            / self._by_band(self._probe, self._probe).clamp(min=1)
+        )
+
+    def widen(self) -> None:
+        """Allow fine motion again, of which a coarser stage may have seen nothing."""
+        self.spectra = self.spectra.maximum(self._spectrum(self.settings.fine_mm, self.settings.fine_length_mm))
+
+    def _spectrum(self, size_mm: float, length_mm: float) -> Tensor:
+        """The variances (bands,) of coefficients with a Gaussian correlation of the given length."""
+        per_mm = torch.arange(BANDS, device=self._band.device) * (torch.pi / BANDS_TO_NYQUIST / self.settings.knot_mm)
+        spectrum = torch.exp(-0.5 * (per_mm * length_mm).square().clamp(max=20))
+        return spectrum * size_mm**2 / spectrum[self._band].mean()
+
+    def _find_patterns(self) -> None:
+        if len(self._patterns):
+            flat = self.waves.flatten(1)
+            patterns = leading_eigenvectors((flat @ flat.T)[None], len(self._patterns))[1][0]
+            self._patterns = functional.normalize(patterns - patterns.mean(1, keepdim=True), dim=1)
+
     def field(self, grid: Grid) -> Field:
         return Field(separable(self.waves, self._bases(grid)), grid)
 
-    def update(self, evidence: Evidence, centres: Grid, *, learn: bool) -> None:
-        """Take one Gauss-Newton step, and with ``learn`` fit the prior to it by MacKay's rule."""
+    def update(self, evidence: Evidence, centres: Grid) -> None:
+        """Take one Gauss-Newton step, and fit the prior to it by MacKay's rule."""
         bases = self._bases(centres)
         transposed = [basis.T for basis in bases]
 
@@ -65,31 +92,27 @@ class GroupMotion:
         def stiffness(waves: Tensor) -> Tensor:
             return to_waves(evidence.stiffness(separable(waves, bases).flatten(2).permute(2, 1, 0).contiguous()))
 
-        if learn and len(self._patterns):
-            flat = self.waves.flatten(1)
-            patterns = leading_eigenvectors((flat @ flat.T)[None], len(self._patterns))[1][0]
-            self._patterns = functional.normalize(patterns - patterns.mean(1, keepdim=True), dim=1)
+        self._find_patterns()
         deviation = self.spectra[..., self._band].sqrt()
         information = evidence.information().mean(2).T.unflatten(1, centres.shape)
         jacobi = 1 / (1 + deviation.square() * separable(information, [basis.square() for basis in transposed]))
 
-        def solve(target: Tensor, start: Tensor) -> Tensor:
+        def solve(target: Tensor, start: Tensor, steps: int) -> Tensor:
             return _conjugate_gradients(
                 lambda white: white + self._scale(stiffness(self._scale(white, deviation)), deviation),
                 lambda residual: self._scale(residual, jacobi),
                 target,
                 start,
-                self.settings.solver_steps,
+                steps,
             )
 
-        target = self._scale(stiffness(self.waves) + self.settings.gain * to_waves(evidence.force), deviation)
-        white = solve(target, self._scale(self.waves, 1 / deviation))
+        target = self._scale(stiffness(self.waves) + to_waves(evidence.force), deviation)
+        white = solve(target, self._scale(self.waves, 1 / deviation), self.settings.solver_steps)
         self.waves = self._scale(white, deviation)
-        if learn:
-            self._echo = solve(self._probe, self._echo)
-            determined = self._by_band(self._probe, self._probe - self._echo).clamp(min=0)
-            ratio = (self._by_band(white, white) + self.settings.pseudo) / (determined + self.settings.pseudo)
-            self.spectra = (self.spectra * ratio.clamp(self.settings.shrink, 20)).clamp(min=1e-8)
+        self._echo = solve(self._probe, self._echo, self.settings.probe_steps)
+        determined = self._by_band(self._probe, self._probe - self._echo).clamp(min=0)
+        ratio = (self._by_band(white, white) + self.settings.pseudo) / (determined + self.settings.pseudo)
+        self.spectra = (self.spectra * ratio.clamp(self.settings.shrink, 20)).clamp(min=1e-8)
 
     def _bases(self, grid: Grid) -> list[Tensor]:
         splines = self.lattice.bases(grid, self.waves.device)

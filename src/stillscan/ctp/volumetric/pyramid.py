@@ -1,29 +1,29 @@
-"""The series at a working resolution, reduced to its edges and cut into patches."""
+"""The series at the working resolutions, reduced to its edges."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from stillscan.ctp.fields import Field
-from stillscan.ctp.grid import Grid, separable
-from stillscan.ctp.interpolation import (
-    MARGIN,
-    clamp_to_voxels,
-    mirror,
-    prefilter,
-    spline_across_slices_at,
-    target_indices,
-)
+from stillscan.ctp.grid import Device, Grid, separable
+from stillscan.ctp.interpolation import MARGIN, prefilter
 from stillscan.ctp.resampling import nearest_measured
 from stillscan.ctp.splines import cubic
 from stillscan.ctp.volumetric.settings import Settings, Stage
 
 AIR_HU = -1100.0
 """Values are held above this, which leaves air its noise."""
+
+THINNEST_MM, THICKEST_MM = 2.5, 5.0
+MOST_VOXELS = 50e6
+"""A series with more working voxels than this gets thicker slices, up to ``THICKEST_MM``, and then larger pixels."""
+
+QUIET_SHARE = 0.2
+"""At least this share of a frame's patches is taken to hold nothing but noise."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,90 +35,80 @@ class Volumes:
     focus: Tensor
     grid: Grid
 
-    def reduced(self, stage: Stage, settings: Settings) -> Volumes:
-        """The same extent with the stage's pixels, in a whole number of patches."""
-        extents = [n * step for n, step in zip(self.grid.shape, self.grid.spacing_mm, strict=True)]
-        slices = min(self.grid.shape[0], max(1, round(extents[0] / max(settings.slice_mm, stage.pixel_mm))))
-        pixels = [max(stage.pixel_mm, step) for step in self.grid.spacing_mm[1:]]
-        sides = [stage.side * max(1, round(e / p / stage.side)) for e, p in zip(extents[1:], pixels, strict=True)]
-        spacing = tuple(extent / n for extent, n in zip(extents, (slices, *sides), strict=True))
-        steps = zip(self.grid.origin_mm, spacing, self.grid.spacing_mm, strict=True)
-        grid = Grid((slices, *sides), spacing, tuple(origin + (new - old) / 2 for origin, new, old in steps))
-        matrices = [_shrinking(self.grid, grid, axis, settings.blur).to(self.frames.device) for axis in range(3)]
-        donors = None if self.measured.is_floating_point() or self.measured.all() else nearest_measured(~self.measured)
-        frames = self.frames.new_empty(len(self.frames), *grid.shape, dtype=torch.float32)
-        for small, frame in zip(frames, self.frames, strict=True):
-            small.copy_(
-                separable((frame if donors is None else frame.take(donors)).float().clamp(min=AIR_HU), matrices)
-            )
-        return Volumes(
-            frames, separable(self.measured.float(), matrices), separable(self.focus.float(), matrices), grid
+    @classmethod
+    def of(
+        cls, series_hu: Tensor, grid: Grid, settings: Settings, *, focus: Tensor | None, padding: Tensor | None
+    ) -> Volumes:
+        """The series at the last stage's resolution. Padding takes its nearest measured value."""
+        stage, (depth_mm, height_mm, width_mm) = settings.stages[-1], _extents_mm(grid)
+        voxel_mm3 = len(series_hu) * depth_mm * height_mm * width_mm / MOST_VOXELS
+        slice_mm = max(min(max(voxel_mm3 / stage.pixel_mm**2, THINNEST_MM), THICKEST_MM), grid.spacing_mm[0])
+        small = _working_grid(grid, slice_mm, max(stage.pixel_mm, math.sqrt(voxel_mm3 / slice_mm)), stage.side)
+        matrices = _shrinking(grid, small, settings.blur, series_hu.device)
+        donors = nearest_measured(padding) if padding is not None and padding.any() else None
+        frames = series_hu.new_empty(len(series_hu), *small.shape, dtype=torch.float32)
+        for shrunk, frame in zip(frames, series_hu, strict=True):
+            shrunk.copy_(separable((frame if donors is None else frame.take(donors)).float().clamp(AIR_HU), matrices))
+        measured = torch.ones_like(frames[0]) if padding is None else 1 - separable(padding.float(), matrices)
+        return cls(
+            frames, measured, torch.ones_like(measured) if focus is None else separable(focus.float(), matrices), small
         )
 
+    def reduced(self, stage: Stage, settings: Settings) -> Volumes:
+        """The same extent with an earlier stage's voxels."""
+        if stage == settings.stages[-1]:
+            return self
+        grid = _working_grid(self.grid, stage.pixel_mm, stage.pixel_mm, stage.side)
+        matrices = _shrinking(self.grid, grid, settings.blur, self.frames.device)
+        frames, measured, focus = (separable(values, matrices) for values in (self.frames, self.measured, self.focus))
+        return Volumes(frames, measured, focus, grid)
 
-class Level:
-    """Band-passed frames, ready to be warped.
+    def edges(self, stage: Stage, settings: Settings) -> Volumes:
+        """Each pixel less its surroundings, in units of its frame's noise, since the dose may vary.
 
-    Contrast changes whole regions, and motion shows at edges. Taking out each pixel's surroundings keeps the edges and
-    leaves most patches with one or two curves. Each frame is scaled to unit noise, since the dose may vary.
-
-    Attributes:
-        centres: the grid of the patches' centres.
-        focus: (patches,), 1 for a patch that holds any of the focus and 0 for any other.
-    """
-
-    def __init__(self, volumes: Volumes, stage: Stage, settings: Settings) -> None:
-        self.grid, self.side, self.slab = volumes.grid, stage.side, settings.slab
-        self.centres = self.grid.pooled((1, self.side, self.side))
-        depth, height, width = self.grid.shape
-        device = volumes.frames.device
-        surroundings = [_gaussian(n, settings.background).to(device) for n in (height, width)]
-        across = _gaussian(depth, max(settings.across_mm, settings.across * stage.pixel_mm) / self.grid.spacing_mm[0])
-        across = (prefilter(depth) @ across).to(device)
-        rows, columns = (mirror(n).argmax(1).to(device) for n in (height, width))
-        self.measured = functional.avg_pool2d(volumes.measured, self.side)
-        self.focus = (functional.max_pool2d(volumes.focus, self.side) > 0.25 * volumes.focus.max()).flatten().float()
-        self.coefficients = volumes.frames.new_empty(len(volumes.frames), *(n + 2 * MARGIN for n in self.grid.shape))
-        for coefficients, frame in zip(self.coefficients, volumes.frames, strict=True):
-            edges = frame - surroundings[0] @ frame @ surroundings[1].T
-            power = functional.avg_pool2d(edges.square(), self.side)
-            power = power.masked_fill((self.measured < 0.99) | (power < 0.01), torch.nan)
-            noise = (power.nanquantile(0.2).nan_to_num() + 1).sqrt()
-            torch.matmul(across / noise, edges[:, rows][..., columns].flatten(1), out=coefficients.flatten(1))
-        spline = prefilter(depth, device)
-        self._slope = (spline[3:-1] - spline[1:-3]) / (2 * self.grid.spacing_mm[0])
-
-    def patches(self, field: Field) -> tuple[Tensor, Tensor]:
-        """The warped frames as (patches, t, pixels), and their derivative along z."""
-        depth, rows, columns = self.centres.shape
-        patches = self.coefficients.new_empty(depth, rows, columns, len(field), self.side, self.side)
-        for t, coefficients in enumerate(self.coefficients):
-            for part, indices in target_indices(self.grid, field[t]):
-                values = spline_across_slices_at(coefficients, *clamp_to_voxels(indices, self.grid))
-                patches[part, :, :, t] = values.view(-1, rows, self.side, columns, self.side).transpose(2, 3)
-        shape = (-1, len(field), self.side**2)
-        return patches.view(shape), (self._slope @ patches.flatten(1)).view(shape)
-
-    def seen(self, field: Field) -> Tensor:
-        """How fully (patches, t) each frame holds each patch: 0 where it left the slab or lies in padding."""
-        targets = field.on(self.centres).targets_mm()
-        z = self.grid.indices(targets)[0]
-        past = torch.maximum(-z, z - (self.grid.shape[0] - 1))
-        measured = self.centres.sample(self.measured.expand(len(field), 1, -1, -1, -1), targets)[:, 0]
-        return (((self.slab + 0.3 - past) / 0.3).clamp(0, 1) * (4 * measured - 3).clamp(0, 1)).flatten(1).T
+        Contrast changes whole regions and motion shows at edges, so this leaves most patches with one or two curves.
+        """
+        device = self.frames.device
+        rows, columns = (gaussian(n, settings.surroundings, device) for n in self.grid.shape[1:])
+        across = gaussian(self.grid.shape[0], settings.across * stage.pixel_mm / self.grid.spacing_mm[0], device)
+        frames = torch.empty_like(self.frames)
+        for edges, frame in zip(frames, self.frames, strict=True):
+            torch.matmul(across, (frame - rows @ frame @ columns.T).flatten(1), out=edges.flatten(1))
+        power = torch.stack([functional.avg_pool2d(edges.square(), stage.side) for edges in frames])
+        blank = (functional.avg_pool2d(self.measured, stage.side) < 0.99) | (power < 0.01)
+        noise = power.masked_fill(blank, torch.nan).flatten(1).nanquantile(QUIET_SHARE, dim=1).nan_to_num()
+        frames *= (noise + 1).rsqrt().view(-1, 1, 1, 1)
+        return replace(self, frames=frames, focus=(self.focus > 0.25 * self.focus.max()).float())
 
 
-def _gaussian(n: int, sigma: float) -> Tensor:
+def gaussian(n: int, sigma: float, device: Device = None) -> Tensor:
     """The matrix that smooths n samples, with a width in samples."""
-    offsets = torch.arange(n)[:, None] - torch.arange(n)
-    weights = torch.exp(-0.5 * (offsets / max(sigma, 0.01)).square().clamp(max=40))
+    index = torch.arange(n, device=device)
+    weights = torch.exp(-0.5 * ((index[:, None] - index) / max(sigma, 0.01)).square().clamp(max=40))
     return functional.normalize(weights * (weights > 1e-6), p=1, dim=1)
 
 
-def _shrinking(old: Grid, new: Grid, axis: int, blur: float) -> Tensor:
-    """The matrix that smooths one axis as far as its new spacing needs, and interpolates it at the new nodes."""
-    n, ratio = old.shape[axis], new.spacing_mm[axis] / old.spacing_mm[axis]
-    at = (new.axes_mm()[axis] - old.origin_mm[axis]) / old.spacing_mm[axis]
-    sigma = 1.4 * blur * max(ratio**2 - 1, 0) ** 0.5
-    matrix = cubic(at[:, None] - torch.arange(-MARGIN, n + MARGIN)) @ prefilter(n) @ _gaussian(n, sigma)
-    return matrix.masked_fill(matrix.abs() < 1e-6, 0)
+def _extents_mm(grid: Grid) -> list[float]:
+    return [n * step for n, step in zip(grid.shape, grid.spacing_mm, strict=True)]
+
+
+def _working_grid(grid: Grid, slice_mm: float, pixel_mm: float, side: int) -> Grid:
+    """The same extent in a whole number of patches, with about the voxels asked for but none much finer than now."""
+    extents = _extents_mm(grid)
+    axes = zip(extents, grid.spacing_mm, (slice_mm, pixel_mm, pixel_mm), (1, side, side), strict=True)
+    shape = tuple(unit * max(1, round(extent / max(step, wanted) / unit)) for extent, step, wanted, unit in axes)
+    spacing = tuple(extent / n for extent, n in zip(extents, shape, strict=True))
+    steps = zip(grid.origin_mm, spacing, grid.spacing_mm, strict=True)
+    return Grid(shape, spacing, tuple(origin + (new - old) / 2 for origin, new, old in steps))
+
+
+def _shrinking(old: Grid, new: Grid, blur: float, device: Device) -> list[Tensor]:
+    """For each axis, the matrix that smooths as far as the new spacing needs and interpolates at the new nodes."""
+    matrices = []
+    for axis, places in enumerate(new.axes_mm()):
+        n, step = old.shape[axis], old.spacing_mm[axis]
+        at = (places - old.origin_mm[axis]) / step
+        sigma = blur * math.sqrt(max((new.spacing_mm[axis] / step) ** 2 - 1, 0))
+        matrix = cubic(at[:, None] - torch.arange(-MARGIN, n + MARGIN)) @ prefilter(n) @ gaussian(n, sigma)
+        matrices.append(matrix.masked_fill(matrix.abs() < 1e-6, 0).to(device))
+    return matrices

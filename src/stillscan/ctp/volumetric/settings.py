@@ -22,26 +22,23 @@ class Stage:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    stages: tuple[Stage, ...] = (Stage(4.8, 4, 2, 8), Stage(2.4, 3, 3, 10), Stage(1.2, 4, 4, 12))
-    slice_mm: float = 4.0
-    blur: float = 0.3
-    background: float = 2.0
+    stages: tuple[Stage, ...] = (Stage(4.8, 2, 3, 8), Stage(2.4, 3, 4, 8), Stage(1.2, 5, 4, 12))
+    blur: float = 0.42
+    surroundings: float = 1.5
     across: float = 0.6
-    redundancy: float = 4.0
-    noise_edge: float = 1.3
-    distrust: float = 2.0
-    rough: float = 0.0
-    top: float = 1.0
-    floor_mm: float = 0.03
-    knot_mm: float = 16.0
-    modes: int = 2
-    start_mm: float = 3.0
-    start_length_mm: float = 30.0
-    solver_steps: int = 15
-    across_mm: float = 0.0
-    learn_from: int = 2
-    slab: float = 0.3
-    gain: float = 1.0
-    pseudo: float = 1.0
+    redundancy: float = 7.0
+    chance: float = 1.15
+    finest: float = 0.04
     pass_power: float = 1.0
+    knot_mm: float = 17.0
+    modes: int = 1
+    start_mm: float = 2.0
+    start_length_mm: float = 45.0
+    fine_mm: float = 0.7
+    fine_length_mm: float = 14.0
+    solver_steps: int = 25
+    probe_steps: int = 12
+    pseudo: float = 1.0
     shrink: float = 0.05
+    inherit: float = 1.0
+    stiffness: float = 0.1
