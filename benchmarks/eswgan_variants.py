@@ -1,8 +1,8 @@
 """Trains every model of the ESWGAN-GP paper, and one for each site, for equal steps, and scores them as the paper does.
 
-    python benchmarks/eswgan_variants.py --out DIR [--steps 1000] [--still SCAN...] [--moved SCAN...]
+    python benchmarks/eswgan_variants.py --out DIR [--steps 600] [--still SCAN...] [--moved SCAN...]
 
-All of it is on the paper's protocol at 256². DIR/scores.csv has one row for each model and case. The cases are held-out
+All of it is on the paper's protocol at 256². DIR/<model>.<engine>.csv has one row a case. The cases are held-out
 phantoms of the four sites and any --still scans, with simulated motion, and any --moved scans, which hold real motion
 and are compared with themselves. Finished models are not trained again.
 """
@@ -16,19 +16,23 @@ import torch
 
 from stillscan.bundle import HRPQCT, parse_config
 from stillscan.devices import usable_device
-from stillscan.hrpqct.eswgan.framing import Framing
 from stillscan.hrpqct.eswgan.pairs import simulate_pair
+from stillscan.hrpqct.eswgan.restore import MARGIN
 from stillscan.hrpqct.eswgan.subjects import Subject, Subjects
 from stillscan.hrpqct.evaluation.image_quality import image_quality
+from stillscan.hrpqct.framing import Framing
 from stillscan.hrpqct.phantom import SITES
 from stillscan.hrpqct.simulator.protocols import PaperProtocol
+from stillscan.hrpqct.simulator.rescan import resized
 from stillscan.hrpqct.trajectory import Trajectory
+from stillscan.hrpqct.unmix.method import unmix
 from stillscan.io.formats import scan_name
 from stillscan.io.reading import read_bone
 from stillscan.io.tables import write_csv
 
 VARIANTS = ("wgan", "wgan_gp", "swgan_gp", "eswgan_gp", "eswgan_gp_v1", "eswgan_gp_v2", "gan_circle")
 MODELS = {name: (name, SITES) for name in VARIANTS} | {f"eswgan_gp_{site}": ("eswgan_gp", [site]) for site in SITES}
+METHODS = ("uncorrected", *MODELS, "unmix")
 PROTOCOL = PaperProtocol(off_axis_mm=10.0)
 
 
@@ -40,7 +44,10 @@ def config(model, **settings):
     else:
         layout = {"widths": [32, 64, 128, 256], "key_step": 8, "residual_blocks": 0}
     settings |= {f"network_def#{name}": value for name, value in layout.items()}
-    return parse_config(HRPQCT, ["train", "paper_protocol", variant], sites=sites, betas=[0.5, 0.999], **settings)
+    settings |= {"train#batches#pair_steps": 5, "train#batches#subject_steps": 25}
+    return parse_config(
+        HRPQCT, ["train", "paper_protocol", variant], sites=sites, learning_rate=0.001, warmup_steps=30, **settings
+    )
 
 
 def subject_of(path):
@@ -64,34 +71,39 @@ def cases(count, still, moved):
         yield "moved", scan_name(path), subject_of(path), Trajectory.still()
 
 
+def trained(model, arguments):
+    torch.manual_seed(0)
+    settings = {"epochs": 1, "epoch_length": arguments.steps, "val_cases": 1, **json.loads(arguments.settings)}
+    parser = config(model, output_dir=arguments.out / model, vgg=arguments.vgg, resume=True, **settings)
+    trainer = parser.get_parsed_content("train#trainer")
+    trainer.run()
+    return trainer.network.eval()
+
+
 @torch.no_grad()
-def scores(model, network, pairs):
-    return [
-        {"model": model, "data": data, "group": group, **image_quality(network(moved[:, None])[:, 0], truth, 1.0)}
-        for data, group, (moved, truth) in pairs
-    ]
+def score(model, network, subject, pair):
+    if model == "unmix":
+        pair = unmix(pair[0], subject.spacing_mm).volume, pair[1]
+    given, truth = (resized(slab[subject.framing.box(MARGIN)], (256, 256)) for slab in pair)
+    return image_quality(network(given[:, None])[:, 0], truth, 1.0)
 
 
 def main(arguments):
     drawn = cases(arguments.cases, arguments.still, arguments.moved)
-    pairs = [(data, group, simulate_pair(subject, path, PROTOCOL, resize=256)) for data, group, subject, path in drawn]
-    rows = scores("uncorrected", torch.nn.Identity(), pairs)
+    pairs = [(*case, simulate_pair(case[2], path, PROTOCOL, arguments.engine)) for *case, path in drawn]
     for model in arguments.models:
-        torch.manual_seed(0)
-        settings = {"epochs": 1, "epoch_length": arguments.steps, "val_cases": 1, **json.loads(arguments.settings)}
-        parser = config(model, output_dir=arguments.out / model, vgg=arguments.vgg, resume=True, **settings)
-        trainer = parser.get_parsed_content("train#trainer")
-        trainer.run()
-        rows += scores(model, trainer.network.eval(), pairs)
-        write_csv(arguments.out / "scores.csv", rows)
+        network = trained(model, arguments) if model in MODELS else torch.nn.Identity()
+        rows = [{"data": data, "group": group, **score(model, network, *case)} for data, group, *case in pairs]
+        write_csv(arguments.out / f"{model}.{arguments.engine}.csv", rows)
 
 
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     options.add_argument("--out", type=Path, required=True)
-    options.add_argument("--steps", type=int, default=1000)
-    options.add_argument("--cases", type=int, default=12, help="for each site and each still scan")
-    options.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS), metavar="MODEL")
+    options.add_argument("--steps", type=int, default=600)
+    options.add_argument("--cases", type=int, default=8, help="for each site and each still scan")
+    options.add_argument("--models", nargs="+", choices=METHODS, default=METHODS, metavar="MODEL")
+    options.add_argument("--engine", choices=("fourier", "astra"), default="fourier", help="makes the cases")
     options.add_argument("--still", nargs="*", type=Path, default=[])
     options.add_argument("--moved", nargs="*", type=Path, default=[])
     options.add_argument("--vgg", default="vgg16")

@@ -63,6 +63,16 @@ def agreement(paths):
             print(name, motion, *(f"{figure:.1f}" for figure in figures), sep=",", flush=True)
 
 
+def plain_sirt_seconds(image, protocol):
+    import astra
+
+    geometry = astra.create_proj_geom("parallel", 1.0, 1456, np.linspace(0, 2 * np.pi, protocol.views, endpoint=False))
+    scanner = astra.OpTomo(astra.create_projector("cuda", geometry, astra.create_vol_geom(*image.shape)))
+    sinogram, started = scanner.FP(image), time.perf_counter()
+    scanner.reconstruct("SIRT_CUDA", sinogram, protocol.iterations)
+    return time.perf_counter() - started
+
+
 def speed(slices):
     protocol = PaperProtocol()
     spacing_mm, path = (protocol.pixel_mm,) * 3, protocol.draw(np.random.default_rng(0))
@@ -73,6 +83,8 @@ def speed(slices):
             rescan(hu, spacing_mm, path, protocol, engine=engine).sum().item()
             seconds = time.perf_counter() - started
         print(f"{engine} on {DEVICE}: {seconds / slices:.5f} s a slice")
+    if DEVICE == "cuda":
+        print(f"ASTRA's SIRT_CUDA: {plain_sirt_seconds(hu[0].cpu().numpy() + 1000, protocol):.3f} s a slice")
 
 
 if __name__ == "__main__":

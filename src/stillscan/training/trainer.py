@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -92,7 +93,7 @@ class NetworkTrainer(Trainer):
         self.parts: dict[str, Any] = {}
         self.history: list[dict[str, float]] = []
         self.seconds = 0.0
-        self._outputs: list[dict[str, Tensor]] = []
+        self._outputs: dict[str, list[Tensor]] = defaultdict(list)
         if initial_weights:
             load_weights(network, initial_weights)
         self.network = network
@@ -122,7 +123,7 @@ class NetworkTrainer(Trainer):
         ranks.average_gradients(parameters)
         norm = nn.utils.clip_grad_norm_(parameters, self.clip_norm)
         rise = min(1.0, self.state.iteration / max(self.warmup_steps, 1))
-        rate = self.learning_rate * rise * self.schedule(self._progress(self.state.iteration - 1))
+        rate = self.learning_rate * rise * self.schedule(self.progress(self.state.iteration - 1))
         for optimizer in optimizers:
             optimizer.found_inf = (~norm.isfinite()).float()  # the fused optimiser then leaves everything as it is
             optimizer.param_groups[0]["lr"] = rate
@@ -143,7 +144,7 @@ class NetworkTrainer(Trainer):
         steps = self.state.max_epochs * self.state.epoch_length
         quiet = self.state.rank > 0 or None
         with tqdm(total=steps, initial=self.state.iteration, desc="training", unit="step", disable=quiet) as self._bar:
-            if self._progress(self.state.iteration) < 1:
+            if self.progress(self.state.iteration) < 1:
                 super().run()
         if self.state.rank == 0:
             print(f"{self.state.iteration} steps in {self.seconds:.0f} s. The weights are in {self.folder.weights}")
@@ -165,7 +166,8 @@ class NetworkTrainer(Trainer):
             if isinstance(part, nn.Module):
                 ranks.copy_from_first_rank(part)
 
-    def _progress(self, steps: int) -> float:
+    def progress(self, steps: int) -> float:
+        """How far the run is after that many steps, from 0 to 1, by steps or by time."""
         by_steps = steps / (self.state.max_epochs * self.state.epoch_length)
         return min(1.0, max(by_steps, self.seconds / self.max_seconds if self.max_seconds else 0.0))
 
@@ -176,7 +178,8 @@ class NetworkTrainer(Trainer):
             batch = self.batches(rng, self.state.iteration - 1)
         self.network.train()
         output = {name: term.detach() for name, term in self.step(batch).items()}
-        self._outputs.append(output)
+        for name, term in output.items():
+            self._outputs[name].append(term)
         self._bar.update()
         self.seconds = time.monotonic() - self._started
         if self.max_seconds:
@@ -186,12 +189,12 @@ class NetworkTrainer(Trainer):
         return output
 
     def _finish_epoch(self) -> None:
-        terms = {name: torch.stack([output[name] for output in self._outputs]).float() for name in self._outputs[0]}
-        self._outputs = []
+        terms = {name: torch.stack(values).float() for name, values in self._outputs.items()}
+        self._outputs.clear()
         if not terms["loss"].isfinite().any():
             raise FloatingPointError(f"the loss was not finite at any step of epoch {self.state.epoch}")
         figures = {f"train/{name}": values[values.isfinite()].mean().item() for name, values in terms.items()}
-        last = self._progress(self.state.iteration) >= 1
+        last = self.progress(self.state.iteration) >= 1
         self._share_weights()  # running statistics differ between ranks
         if self.state.rank == 0:
             if self.validation is not None and (last or self.state.epoch % self.val_interval == 0):

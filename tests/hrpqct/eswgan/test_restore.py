@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from stillscan.hrpqct.eswgan.framing import Framing
 from stillscan.hrpqct.eswgan.restore import restore
+from stillscan.hrpqct.framing import Framing
 from stillscan.hrpqct.phantom import draw_phantom
 from stillscan.hrpqct.simulator.protocols import PaperProtocol
 from stillscan.hrpqct.simulator.rescan import rescan

@@ -3,12 +3,15 @@ import os
 import socket
 import sys
 
+import numpy as np
 import pytest
 import torch
 from ignite.engine import Events
 
 from stillscan.bundle import HRPQCT, parse_config
+from stillscan.hrpqct.eswgan.pairs import about_steadiest_pose
 from stillscan.hrpqct.phantom import draw_phantom
+from stillscan.hrpqct.trajectory import Trajectory
 from stillscan.io.scan import Scan
 from stillscan.io.writing import write_scan
 
@@ -75,7 +78,7 @@ def test_the_papers_full_network_takes_a_step(tmp_path, manifest):
 
 
 def test_adversarial_training_on_phantoms_resumes_exactly(tmp_path):
-    settings = {"epochs": 3, "train#batches#pair_steps": 2, "train#batches#pool": 2, "adversarial_weight": 0.1}
+    settings = {"epochs": 3, "train#batches#pair_steps": 2, "train#batches#pool": 2, "pixel_share": 0.3}
     trainer(tmp_path / "whole", **settings).run()
     broken = trainer(tmp_path / "broken", **settings)
     broken.add_event_handler(Events.EPOCH_COMPLETED(once=2), broken.terminate)
@@ -106,3 +109,9 @@ def test_two_ranks_keep_the_same_weights_from_different_batches(tmp_path):
     assert same(tmp_path / "0.pt", tmp_path / "1.pt")
     trainer(tmp_path / "one").run()
     assert not same(tmp_path / "one/model.pt", tmp_path / "two/model.pt")
+
+
+def test_the_target_of_a_twitch_is_the_pose_at_rest():
+    poses = np.zeros((361, 4))
+    poses[100:180] = (0.5, -0.2, 0.1, 3.0)
+    assert np.allclose(about_steadiest_pose(Trajectory(poses).centred()).poses, poses)

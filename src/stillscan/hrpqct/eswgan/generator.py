@@ -13,6 +13,10 @@ from torch import Tensor, nn
 def convolution(inputs: int, outputs: int, *, stride: int = 1, size: int = 3) -> nn.Conv2d:
     layer = nn.Conv2d(inputs, outputs, size, stride, size // 2)
     nn.init.kaiming_normal_(layer.weight)
+    if inputs == 1:  # half the filters start as detectors of fine detail, which is faint beside the image's mean
+        detectors = layer.weight.detach()[::2]
+        detectors.sub_(detectors.mean((2, 3), keepdim=True)).mul_(4)
+        nn.init.zeros_(layer.get_parameter("bias"))
     return layer
 
 

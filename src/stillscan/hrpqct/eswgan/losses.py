@@ -24,6 +24,11 @@ def gradient_penalty(critic: nn.Module, real: Tensor, fake: Tensor) -> Tensor:
     return (slope.flatten(1).norm(dim=1) - 1).square().mean()
 
 
+def log_error(restored: Tensor, truth: Tensor, floor: float = 3e-4) -> Tensor:
+    """The mean logarithm of each image's squared error. As in PSNR, a mild case counts as much as a severe one."""
+    return ((restored - truth).square().mean((1, 2, 3)) / floor).log1p().mean()
+
+
 def total_variation(images: Tensor) -> Tensor:
     return images.diff(dim=-1).abs().mean() + images.diff(dim=-2).abs().mean()
 
@@ -34,15 +39,17 @@ def joint_sparsity(restored: Tensor, truth: Tensor, balance: float = 0.5) -> Ten
 
 
 class ContentLoss(nn.Module):
-    """A weighted sum of the perceptual, pixel (mean squared) and total-variation terms, each reported unweighted.
+    """A weighted sum of the perceptual, pixel (mean squared), total-variation and :func:`log_error` terms.
 
     Args:
         vgg: see :func:`~stillscan.hrpqct.eswgan.perceptual.vgg_file`. It is not loaded if ``perceptual`` is 0.
     """
 
-    def __init__(self, perceptual: float = 1.0, pixel: float = 0.0, variation: float = 0.0, vgg: str = "auto") -> None:
+    def __init__(
+        self, perceptual: float = 1.0, pixel: float = 0.0, variation: float = 0.0, log: float = 0.0, vgg: str = "auto"
+    ) -> None:
         super().__init__()
-        self.weights = {"perceptual": perceptual, "pixel": pixel, "variation": variation}
+        self.weights = {"perceptual": perceptual, "pixel": pixel, "variation": variation, "log": log}
         self.perceptual = PerceptualLoss(vgg) if perceptual else None
 
     def forward(self, restored: Tensor, truth: Tensor) -> dict[str, Tensor]:
@@ -51,4 +58,6 @@ class ContentLoss(nn.Module):
             terms["perceptual"] = self.perceptual(restored, truth)
         if self.weights["variation"]:
             terms["variation"] = total_variation(restored)
+        if self.weights["log"]:
+            terms["log"] = log_error(restored, truth)
         return {"loss": torch.stack([self.weights[name] * term for name, term in terms.items()]).sum(), **terms}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -9,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from stillscan.hrpqct.eswgan.framing import BLOCK
 from stillscan.hrpqct.eswgan.restore import MARGIN
 from stillscan.hrpqct.eswgan.subjects import Subject, Subjects
 from stillscan.hrpqct.evaluation.image_quality import image_quality
+from stillscan.hrpqct.framing import BLOCK
 from stillscan.hrpqct.simulator.protocols import Protocol
 from stillscan.hrpqct.simulator.rescan import rescan, resized
 from stillscan.hrpqct.trajectory import Trajectory
@@ -22,12 +23,28 @@ SLICES = 4
 """Slices that are kept from the middle of a slab. The others only feed motion along z."""
 
 
+def about_steadiest_pose(trajectory: Trajectory) -> Trajectory:
+    """The same motion over 180°, measured from the pose that most views show.
+
+    That pose is the sharpest copy of the bone in the scan. A network that must aim at any other can only blur.
+    """
+    candidates = [replace(trajectory, poses=trajectory.poses - pose) for pose in (0, *trajectory.poses[::12])]
+
+    def unrest(path: Trajectory) -> float:
+        squared_mm = path.across_mm**2 + path.shift_mm[:, 2] ** 2 + (np.radians(path.angle_deg) * 8) ** 2
+        return np.log1p(squared_mm / 0.06**2).mean()
+
+    return min(candidates, key=unrest)
+
+
 def simulate_pair(
     subject: Subject, trajectory: Trajectory, protocol: Protocol, engine: str = "fourier", resize: int | None = None
 ) -> Tensor:
     """(2, slices, y, x): with motion, then without. With ``resize``, the box around the bone at that size."""
     first = max(0, (len(subject.grey) - SLICES) // 2)
     wanted = range(first, min(first + SLICES, len(subject.grey)))
+    if protocol.arc_deg == 180:
+        trajectory = about_steadiest_pose(trajectory)
     moved = rescan(subject.grey, subject.spacing_mm, trajectory, protocol, engine=engine, wanted=wanted)
     both = moved, subject.grey[wanted.start : wanted.stop]
     return torch.stack([resized(s[subject.framing.box(MARGIN)], (resize, resize)) for s in both] if resize else both)

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 import torch
 from monai.inferers import sliding_window_inference
 from torch import Tensor, nn
-from torch.nn import functional
 
-from stillscan.hrpqct.eswgan.framing import Framing
+from stillscan.hrpqct.framing import Framing
+from stillscan.hrpqct.padding import find_padding
 from stillscan.hrpqct.simulator.protocols import PaperProtocol
 from stillscan.hrpqct.simulator.rescan import rescan, resized
 from stillscan.hrpqct.trajectory import Trajectory
@@ -39,10 +39,11 @@ def _tiled(network: nn.Module, slices: Tensor, tile: int) -> Tensor:
     return blended[:, 0]  # type: ignore[call-overload]
 
 
-def _padding(slices: Tensor) -> Tensor:
-    """Where the value is constant over 3 × 3 pixels, as it is nowhere in a measured image."""
-    flat = functional.max_pool2d(slices, 3, 1, 1) == -functional.max_pool2d(-slices, 3, 1, 1)
-    return functional.max_pool2d(flat.float(), 3, 1, 1).bool()
+def _fade(part: slice, size: int) -> Tensor:
+    """Weights along one side of the box that fall to zero at its edges, unless those are the image's own."""
+    place = torch.arange(size)[part] + 0.5
+    rise, fall = place - (part.start or -math.inf), (part.stop if part.stop < size else math.inf) - place
+    return (torch.minimum(rise, fall) / (MARGIN / 2)).clamp_max(1)
 
 
 @torch.no_grad()
@@ -69,14 +70,16 @@ def restore(
     if framing.span <= 0 or not framing.bone_map.any():
         return restored
     device = next(network.eval().parameters()).device
-    for chunk in restored[framing.box(MARGIN)].split(32 if device.type == "cuda" else 1):
+    box = framing.box(MARGIN)
+    weights = torch.outer(*map(_fade, box[1:], stack.shape[1:])).to(device) * framing.span
+    for chunk in restored[box].split(32 if device.type == "cuda" else 1):
         given = framing.grey(chunk.to(device))
         seen = rescan(given, blur_spacing_mm, Trajectory.still(), PaperProtocol()) if blur_spacing_mm else given
         if resize:
             seen = resized(_tiled(network, resized(seen, (resize, resize)), resize), given.shape[1:])
         else:
             seen = _tiled(network, seen, tile)
-        chunk += ((seen - given).masked_fill_(_padding(given), 0) * framing.span).to(chunk.device)
+        chunk += ((seen - given).masked_fill_(find_padding(given), 0) * weights).to(chunk.device)
         if progress:
             progress(len(chunk))
     return restored

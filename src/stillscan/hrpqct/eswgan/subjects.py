@@ -11,9 +11,10 @@ from torch import Tensor
 
 from stillscan.devices import usable_device
 from stillscan.errors import InputError
-from stillscan.hrpqct.eswgan.framing import Framing
 from stillscan.hrpqct.eswgan.restore import MARGIN
+from stillscan.hrpqct.framing import Framing
 from stillscan.hrpqct.phantom import ANATOMY, VOXEL_MM, draw_phantom
+from stillscan.hrpqct.simulator.fourier_engine import spectrum_for
 from stillscan.io.reading import read_bone
 from stillscan.training.manifest import Entry
 
@@ -28,6 +29,16 @@ class Subject:
     grey: Tensor
     spacing_mm: tuple[float, float, float]
     framing: Framing
+
+
+def _with_streaky_noise(hu: Tensor, rng: np.random.Generator) -> Tensor:
+    """Add up to 200 HU of noise along one direction, as a wide limb casts it, so that it is not taken for motion."""
+    spectrum = spectrum_for(hu.shape[1:], hu.device)
+    along = torch.exp(rng.uniform(0.5, 3) * torch.cos(2 * spectrum.heading + rng.uniform(0, 2 * np.pi)))
+    gain = along * spectrum.radius.sqrt() * torch.exp(-((spectrum.radius / rng.uniform(0.2, 0.35)) ** 2))
+    generator = torch.Generator(hu.device).manual_seed(int(rng.integers(2**31)))
+    noise = spectrum.image(spectrum.of(torch.randn(hu.shape, generator=generator, device=hu.device)) * gain)
+    return hu + noise * (max(0.0, rng.uniform(-80, 200)) / noise.std())
 
 
 class Subjects:
@@ -50,7 +61,7 @@ class Subjects:
         device: str | torch.device = "auto",
     ) -> None:
         self.data, self.sites, self.slices, self.size = data, list(sites or ANATOMY), slices, size
-        self.seeds, self.device = HELD_OUT_SEEDS if held_out else TRAINING_SEEDS, usable_device(device)
+        self.held_out, self.device = held_out, usable_device(device)
 
     def draw(self, rng: np.random.Generator) -> Subject:
         values, spacing_mm = self._read(rng) if self.data else self._phantom(rng)
@@ -60,16 +71,16 @@ class Subjects:
     def _phantom(self, rng: np.random.Generator) -> tuple[Tensor, tuple[float, float, float]]:
         phantom = draw_phantom(
             str(rng.choice(self.sites)),
-            seed=int(rng.integers(*self.seeds)),
+            seed=int(rng.integers(*(HELD_OUT_SEEDS if self.held_out else TRAINING_SEEDS))),
             slices=self.slices,
             voxel_mm=VOXEL_MM * max(1.0, rng.uniform(0.4, 1.35)),  # up to the first XtremeCT's 82 µm
             size=(self.size, self.size),
             device=self.device,
         )
-        return phantom.hu, phantom.spacing_mm
+        return phantom.hu if self.held_out else _with_streaky_noise(phantom.hu, rng), phantom.spacing_mm
 
     def _read(self, rng: np.random.Generator) -> tuple[Tensor, tuple[float, float, float]]:
-        entry = self.data[rng.integers(len(self.data))]
+        entry = self.data[int(rng.integers(len(self.data)))]
         scan = read_bone(entry.image, entry.units)
         first = rng.integers(max(1, len(scan.voxels) - self.slices + 1))
         slab = torch.from_numpy(scan.voxels[first : first + self.slices].astype(np.float32)).to(self.device)

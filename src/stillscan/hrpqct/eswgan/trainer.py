@@ -19,6 +19,8 @@ class WassersteinTrainer(NetworkTrainer):
     Args:
         adversarial_weight: the paper's η. At 0 the critic is left out.
         penalty_weight: the paper's λ. At 0 the critic's weights are clipped to ±``weight_limit``, as in plain WGAN.
+        pixel_share: this first share of the run trains the generator alone, on the mean squared error. In a short run
+            the perceptual loss needs that start.
     """
 
     def __init__(
@@ -28,10 +30,12 @@ class WassersteinTrainer(NetworkTrainer):
         adversarial_weight: float = 1e-3,
         penalty_weight: float = 0.2,
         weight_limit: float = 0.01,
+        pixel_share: float = 0.0,
         **settings: Any,
     ) -> None:
         super().__init__(**settings)
-        self.adversarial_weight = adversarial_weight
+        self.adversarial_weight, self.pixel_share = adversarial_weight, pixel_share
+        self.pixel_optimizer = self.enrol("pixel_start", self.network)  # its gradients are of another size
         self.penalty_weight, self.weight_limit = penalty_weight, weight_limit
         self.enrol("critic", critic.to(memory_format=torch.channels_last))  # type: ignore[call-overload]
 
@@ -52,7 +56,14 @@ class WassersteinTrainer(NetworkTrainer):
         return {"adversarial": adversarial, "distance": real_score - fake_score, "penalty": penalty}
 
     def step(self, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-        moved, truth = batch
+        if self.progress(self.state.iteration - 1) >= self.pixel_share:
+            return self.adversarial_step(*batch)
+        with self.autocast():
+            error = F.mse_loss(self.network(batch[0]), batch[1])
+        self.descend(error, self.pixel_optimizer)
+        return {"loss": error, "pixel": error}
+
+    def adversarial_step(self, moved: Tensor, truth: Tensor) -> dict[str, Tensor]:
         with self.autocast():
             restored = self.network(moved)
             terms = self.loss(restored, truth)
@@ -77,8 +88,7 @@ class CircleTrainer(WassersteinTrainer):
         self.inverse_optimizer = self.enrol("inverse", self.inverse)
         self.enrol("inverse_critic", deepcopy(self.parts["critic"]))
 
-    def step(self, batch: tuple[Tensor, Tensor]) -> dict[str, Tensor]:
-        moved, truth = batch
+    def adversarial_step(self, moved: Tensor, truth: Tensor) -> dict[str, Tensor]:
         with self.autocast():
             restored, spoiled = self.network(moved), self.inverse(truth)
             terms = {

@@ -16,16 +16,13 @@ from stillscan.hrpqct.motion import apply_motion, border_level, isolate, release
 from stillscan.hrpqct.simulator.protocols import Protocol
 from stillscan.hrpqct.trajectory import Trajectory
 
-TYPICAL_OFFSET = 0.2
-"""How far from the centre the rays that graze a bone usually pass, as a share of the image's side."""
-
 
 class Spectrum:
     """The real FFT of images (..., y, x) padded to twice their size, so that streaks do not wrap around."""
 
     def __init__(self, shape: tuple[int, int], device: torch.device) -> None:
         self.shape = shape
-        self.grid = tuple(2 * int(fft.next_fast_len(size, real=True)) for size in shape)
+        self.grid = tuple(4 * int(fft.next_fast_len(math.ceil(size / 2), real=True)) for size in shape)
         along_y = torch.fft.fftfreq(self.grid[0], device=device)[:, None]
         along_x = torch.fft.rfftfreq(self.grid[1], device=device)
         self.frequencies = along_y, along_x
@@ -38,7 +35,7 @@ class Spectrum:
         return torch.fft.rfft2(images, self.grid)
 
     def image(self, spectra: Tensor) -> Tensor:
-        return torch.fft.irfft2(spectra, self.grid)[..., : self.shape[0], : self.shape[1]]
+        return torch.fft.irfft2(spectra)[..., : self.shape[0], : self.shape[1]]
 
     def share(self, views: np.ndarray, seam_deg: float = 0.0) -> Tensor:
         """How much of each frequency comes from the marked views of a 360° scan, which measures each one twice."""
@@ -50,12 +47,12 @@ class Spectrum:
 spectrum_for = lru_cache(maxsize=4)(Spectrum)
 
 
-@lru_cache(maxsize=4)
-def blur(spectrum: Spectrum, reconstruction: str, iterations: int, matrix: int) -> Tensor:
+@lru_cache(maxsize=8)
+def blur(spectrum: Spectrum, reconstruction: str, iterations: int, matrix: int, offset: float = 0.0) -> Tensor:
     """What projecting and reconstructing with linear interpolation does to each frequency.
 
     SIRT's operator has the eigenvalue λ there, and k iterations recover 1 − (1 − λ)^k of it. λ falls with the length
-    of the rays within the square grid.
+    within the square grid of the rays, which pass ``offset`` pixels from its centre.
     """
     if reconstruction == "ideal":
         return torch.ones_like(spectrum.radius)
@@ -63,10 +60,23 @@ def blur(spectrum: Spectrum, reconstruction: str, iterations: int, matrix: int) 
     if reconstruction == "fbp":
         return interpolation
     cos, sin = spectrum.heading.cos().abs(), spectrum.heading.sin().abs()
-    offset = TYPICAL_OFFSET * min(*spectrum.shape, matrix)
     length = torch.minimum(matrix / torch.maximum(cos, sin), (matrix * (cos + sin) / 2 - offset) / (cos * sin))
     eigenvalue = (interpolation / (math.pi * spectrum.radius * length)).clamp_max(1)
     return -torch.expm1(iterations * torch.log1p(-eigenvalue))
+
+
+@lru_cache(maxsize=4)
+def _corner_terms(spectrum: Spectrum, iterations: int, matrix: int) -> tuple[Tensor, Tensor]:
+    """SIRT converges faster on the short rays that cut its grid's corners: for each diagonal, a filter and its weight.
+
+    The filters are short, so they take every other bin of the spectrum, as if the image had no padding.
+    """
+    offset = 0.35 * min(*spectrum.shape, matrix)
+    extra = (blur(spectrum, "sirt", iterations, matrix, offset) - blur(spectrum, "sirt", iterations, matrix))[::2, ::2]
+    rising = spectrum.frequencies[0][::2] > 0
+    y, x = (torch.arange(size, device=extra.device) - (size - 1) / 2 for size in spectrum.shape)
+    distances = torch.stack([y[:, None] + x, y[:, None] - x]).abs() / math.sqrt(2)
+    return torch.stack([extra * rising, extra * ~rising])[:, None], (distances / offset)[:, None] ** 1.5
 
 
 def posed(images: Tensor, shift_px: tuple[float, float], angle_deg: float) -> Tensor:
@@ -104,7 +114,8 @@ def rescan(
     if half_turn and protocol.reconstruction == "ideal":
         return volume
     spectrum = spectrum_for(isolate(volume[:1], level).shape[:2], volume.device)
-    gain = blur(spectrum, protocol.reconstruction, protocol.iterations, max(protocol.matrix, *volume.shape[1:]))
+    matrix = max(protocol.matrix, *volume.shape[1:])
+    gain = blur(spectrum, protocol.reconstruction, protocol.iterations, matrix)
     wedges = [] if half_turn else _wedges(spectrum, trajectory, protocol.views, spacing_mm[1])
     scanned = []
     for chunk in volume.split(max(1, (2**27 if volume.is_cuda else 2**22) // gain.numel())):
@@ -112,5 +123,9 @@ def rescan(
         spectra = spectrum.of(images)
         for share, shift_px, angle_deg in wedges:
             spectra.addcmul_(spectrum.of(posed(images, shift_px, angle_deg) - images), share)
-        scanned.append(release(spectrum.image(spectra.mul_(gain)).permute(1, 2, 0)) + level)
+        images = spectrum.image(spectra * gain)
+        if protocol.reconstruction == "sirt":
+            filters, weights = _corner_terms(spectrum, protocol.iterations, matrix)
+            images += (spectrum.image(spectra[:, ::2, ::2] * filters) * weights).sum(0)
+        scanned.append(release(images.permute(1, 2, 0)) + level)
     return torch.cat(scanned)
