@@ -6,7 +6,7 @@ Writes DIR/<name>/ with the corrected scan, result.json and report.html, and DIR
 import argparse
 
 from stillscan import hrpqct
-from stillscan.bundle import HRPQCT
+from stillscan.bundle import HRPQCT, read_config
 from stillscan.cli.correcting import add_correction_arguments, run_correction
 from stillscan.cli.options import add_units
 
@@ -15,6 +15,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_correction_arguments(parser, HRPQCT)
     add_units(parser)
     parser.add_argument("--check", action="store_true", help="only score the motion, to decide on a rescan")
+    config = read_config(HRPQCT)
+    for name, meaning in (
+        ("threshold", "the motion score up to which a scan is left as it is"),
+        ("axial-tolerance", "the RMS of creep along the axis that is neither scored nor undone; 0 undoes it all"),
+    ):
+        setting = f"{name.replace('-', '_')}_mm"
+        parser.add_argument(
+            f"--{name}", dest=setting, type=float, metavar="MM", help=f"{meaning} (default: {config[setting]})"
+        )
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -1,0 +1,30 @@
+"""Padding: the constant value outside a contour or the field of view, which was put there after the scan."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+
+def find_padding(slices: Tensor, below: float = torch.inf) -> Tensor:
+    """Where (..., y, x) is constant over 2 × 2 pixels, as it is nowhere in a measured image.
+
+    Values from ``below`` up are not padding: they are bone that saturated.
+    """
+    level = slices[..., :-1] == slices[..., 1:]
+    corner = slices[..., :-1, :-1]
+    flat = level[..., :-1, :] & level[..., 1:, :] & (corner == slices[..., 1:, :-1])
+    padding = torch.zeros_like(slices, dtype=torch.bool)
+    if flat.any():
+        flat &= corner < below
+        for rows in (slice(None, -1), slice(1, None)):
+            for columns in (slice(None, -1), slice(1, None)):
+                padding[..., rows, columns] |= flat
+    return padding
+
+
+def level_beside(slices: Tensor, padding: Tensor) -> float:
+    """The usual measured value next to the padding: air or soft tissue. Infinite if there is none."""
+    edge = padding[..., 1:] != padding[..., :-1]
+    measured = torch.where(padding[..., 1:], slices[..., :-1], slices[..., 1:])[edge]
+    return float(measured.float().median()) if len(measured) else torch.inf

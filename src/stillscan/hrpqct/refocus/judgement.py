@@ -1,0 +1,63 @@
+"""What to make of a fitted trajectory: how large it is, which part is worth undoing, and where its seam lies."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from stillscan.hrpqct.refocus.level import Evidence
+from stillscan.hrpqct.trajectory import Trajectory
+
+SUDDEN = 0.035
+"""The share of a scan within which a move counts as sudden."""
+
+ENDS = 0.06
+"""The share at each end of a scan where a sudden move displaces too few views to count as one."""
+
+
+def motion_score(trajectory: Trajectory, evidence: Evidence) -> float:
+    """The RMS shift across the rays, in mm, that would disturb the bone's image as much as the whole trajectory."""
+    poses = trajectory.at(np.linspace(0, 1, len(evidence.curvature)))
+    return float(np.sqrt(np.einsum("mi,mij,mj->m", poses, evidence.curvature[:, :4, :4], poses).mean().clip(0)))
+
+
+def beyond_axial_tolerance(trajectory: Trajectory, tolerance_mm: float) -> Trajectory:
+    """The trajectory without the creep along z that scans graded as motion-free have too.
+
+    Sudden moves of more than 1.25 times the tolerance stay, and so does the rest if its RMS exceeds the tolerance.
+    """
+    rises = np.diff(trajectory.poses[:, 2])
+    window, ends = max(1, round(SUDDEN * len(rises))), round(ENDS * len(rises))
+    creep = rises.copy()
+    for _ in range(8):
+        moves = abs(np.convolve(creep[ends : len(creep) - ends], np.ones(window), "valid"))
+        if moves.max() <= 1.25 * tolerance_mm:
+            break
+        start = ends + int(moves.argmax())
+        creep[start : start + window] = 0
+    if np.cumsum(creep).std() > tolerance_mm:
+        return trajectory
+    poses = trajectory.poses.copy()
+    poses[:, 2] = np.r_[0, np.cumsum(rises - creep)]
+    return replace(trajectory, poses=poses).centred()
+
+
+def with_likeliest_seam(trajectory: Trajectory, turn_mm: float) -> Trajectory:
+    """Move the seam by 90° if the path breaks there and is whole at its ends, as it is in a transposed file.
+
+    Args:
+        turn_mm: how far a degree moves the bone.
+    """
+
+    def gap(before: float, after: float) -> float:
+        x, y, z, degrees = np.diff(trajectory.at(np.array([before, after])), axis=0)[0]
+        heading = np.radians(trajectory.seam_deg) + np.pi * (after - SUDDEN)
+        across = y * np.cos(heading) - x * np.sin(heading)
+        return float(np.linalg.norm([across, z, degrees * turn_mm]))
+
+    if gap(0.5 - SUDDEN, 0.5 + SUDDEN) < 0.1 + 2.5 * gap(1 - SUDDEN, SUDDEN):
+        return trajectory
+    clock = trajectory.clock
+    poses = trajectory.at(np.where(clock < 0.5, clock.clip(SUDDEN / 2) + 0.5, clock.clip(max=1 - SUDDEN / 2) - 0.5))
+    return Trajectory(poses, trajectory.fan_per_mm, trajectory.seam_deg + 90).centred()

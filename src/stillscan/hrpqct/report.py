@@ -1,0 +1,119 @@
+"""The report of a corrected bone scan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from markupsafe import Markup
+from monai.transforms import Transform
+
+from stillscan.hrpqct.framing import Framing
+from stillscan.hrpqct.refocus.method import Status
+from stillscan.io.scan import Scan
+from stillscan.reporting import blocks
+from stillscan.reporting.page import write_page
+
+ADVICE = {
+    Status.CORRECTED: "Motion was found and corrected.",
+    Status.STILL: "No motion worth correcting was found. The voxels are unchanged.",
+    Status.UNTRUSTED: "Motion was found, but undoing it did not make the scan clearly better. "
+    "The voxels are unchanged: consider a rescan.",
+    Status.NO_BONE: "There is too little bone here to judge motion by. The voxels are unchanged.",
+}
+
+
+def _path_plot(trajectory: Mapping[str, Any]) -> Markup:
+    from matplotlib.figure import Figure
+
+    plot = Figure(figsize=(11, 2.8))
+    plot.subplots_adjust(0.07, 0.18, 0.99, 0.97, wspace=0.2)
+    shifts, turns = plot.subplots(1, 2)
+    clock = np.linspace(0, 100, len(trajectory["z_mm"]))
+    shifts.plot(clock, trajectory["across_mm"], label="across the rays")
+    shifts.plot(clock, trajectory["z_mm"], label="along the axis")
+    shifts.legend(frameon=False, loc="best")
+    shifts.set(xlabel="% of the scan", ylabel="shift, mm")
+    turns.plot(clock, trajectory["rotation_deg"], color="C2")
+    turns.set(xlabel="% of the scan", ylabel="rotation, degrees")
+    return blocks.figure(
+        plot, "The limb's path about its mean pose. A shift along the rays leaves no trace and is not shown."
+    )
+
+
+def _pictures(
+    before: np.ndarray, after: np.ndarray, spacing_mm: tuple[float, ...], first: int, changed: bool
+) -> list[Markup]:
+    """The middle slice, and a cut along the axis, around the bone."""
+    framing = Framing.of(torch.from_numpy(before))
+    if framing.bone_map.any():
+        box = framing.box(round(4 / spacing_mm[2]))
+        before, after = before[box], after[box]
+    contrast = framing.bone - framing.tissue
+    grey = (framing.tissue - 0.3 * contrast, framing.bone + 0.1 * contrast)
+    views = {f"Slice {first + len(before) // 2}": (np.s_[len(before) // 2], 1.0)}
+    if len(before) >= 16:
+        views["A cut along the axis"] = (np.s_[:, before.shape[1] // 2], spacing_mm[0] / spacing_mm[2])
+    rows = []
+    for name, (index, aspect) in views.items():
+        pictures = [blocks.image(before[index], f"{name}, as scanned", window=grey, aspect=aspect)]
+        if changed:
+            difference = after[index].astype(np.float32) - before[index]
+            caption = "Corrected minus scanned; black and white are half the bone's contrast"
+            pictures.append(blocks.image(after[index], f"{name}, corrected", window=grey, aspect=aspect))
+            pictures.append(blocks.image(difference, caption, window=(-contrast / 2, contrast / 2), aspect=aspect))
+        rows.append(pictures)
+    return [blocks.row(*pictures) for pictures in rows] if changed else [blocks.row(*(row[0] for row in rows))]
+
+
+def _stack_section(stack: Mapping[str, Any], before: Scan, after: Scan, method: str) -> list[Markup]:
+    part, status = slice(stack["first_slice"], stack["first_slice"] + stack["slices"]), Status(stack["status"])
+    facts = {"Motion score before, mm": stack["motion_score"], "Motion score after, mm": stack["motion_score_after"]}
+    parts = [blocks.notice(ADVICE[status], warning=status in (Status.UNTRUSTED, Status.NO_BONE)), blocks.facts(facts)]
+    if (stack["axial_creep_mm"] or 0) > before.spacing_mm[0]:
+        parts.append(
+            blocks.notice(
+                f"The limb also seems to have crept along the axis by {stack['axial_creep_mm']:.2f} mm (RMS). That is "
+                "within the tolerance, so it was left in the scan. --axial-tolerance 0 undoes it too.",
+                warning=True,
+            )
+        )
+    if status is Status.CORRECTED and method in ("eswgan", "both"):
+        parts.append(
+            blocks.notice("A generative network drew these voxels. It can invent or remove fine bone.", warning=True)
+        )
+    parts += _pictures(
+        before.voxels[part], after.voxels[part], before.spacing_mm, part.start, status is Status.CORRECTED
+    )
+    return [*parts, _path_plot(stack["trajectory"])] if stack["motion_detected"] and stack["trajectory"] else parts
+
+
+class SaveReportd(Transform):
+    """Writes ``report.html`` into ``data["output_dir"]``, from ``image``, ``pred``, ``name`` and ``result``."""
+
+    timed_as = "report"
+
+    def __call__(self, data: dict[str, Any]) -> dict[str, Any]:
+        before, after, result = Scan.from_tensor(data["image"]), Scan.from_tensor(data["pred"]), data["result"]
+        sections = {}
+        for stack in result["stacks"]:
+            heading = f"Slices {stack['first_slice']} to {stack['first_slice'] + stack['slices'] - 1}"
+            sections[heading if len(result["stacks"]) > 1 else ""] = _stack_section(
+                stack, before, after, result["method"]
+            )
+        about = {
+            "Method": result["method"],
+            "Voxels (x, y, z)": " × ".join(map(str, before.voxels.shape[::-1])),
+            "Voxel size, mm": " × ".join(f"{mm:.4g}" for mm in before.spacing_mm[::-1]),
+            "Seconds to correct": result["seconds"]["correct"],
+        }
+        meaning = "The motion score is the RMS shift across the rays that would do as much harm as the motion found."
+        sections["About"] = [
+            blocks.facts(about),
+            blocks.paragraph(meaning),
+            *map(blocks.paragraph, result["input_notes"]),
+        ]
+        write_page(data["output_dir"] / "report.html", f"Motion correction of {data['name']}", sections)
+        return data
