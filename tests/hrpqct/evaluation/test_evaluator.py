@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -7,8 +8,9 @@ import torch
 from bone_shapes import as_scan, tube
 
 from stillscan import hrpqct
-from stillscan.bundle import HRPQCT, build, parse_config
+from stillscan.bundle import HRPQCT, build, installed_root, parse_config
 from stillscan.cli import main
+from stillscan.cohort.digests import file_digest
 from stillscan.errors import InputError
 from stillscan.hrpqct.eswgan.subjects import TRAINING_SEEDS
 from stillscan.hrpqct.evaluation.cases import listed_cases, phantom_cases
@@ -69,6 +71,17 @@ def test_a_checkpoint_is_built_from_its_overlay_and_named_for_a_site_enters_the_
     assert after["psnr_db"] == pytest.approx(before["psnr_db"], abs=0.01), "an untrained generator changes nothing"
     with pytest.raises(InputError, match="do not fit"):
         hrpqct.evaluate(manifest, out=tmp_path, checkpoints=[("mine", tmp_path / "wgan.pt")], **settings)
+
+
+def test_cross_site_trains_on_the_training_split_and_scores_the_rest(manifest, tmp_path):
+    root = shutil.copytree(installed_root(HRPQCT), tmp_path / "bundle")
+    small = {"perceptual_weight": 0.0, "patch": 64, "batch_size": 1}
+    config = root / "configs" / "train.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | small))
+    out = tmp_path / "out"
+    found = hrpqct.evaluate(manifest, out=out, methods=[], cross_site_steps=2, measures=False, bundle_root=root)
+    assert [row["trained_on"] for row in found["tables"]["cross_site"]] == ["uncorrected", "radius"] * 2
+    assert found["settings"]["weights_sha256"]["radius"] == file_digest(out / "models" / "radius" / "model.pt")
 
 
 def test_phantoms_are_held_out_and_repeatable():

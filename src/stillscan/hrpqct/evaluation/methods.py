@@ -39,6 +39,7 @@ def train_on_site(site: str, out: Path, steps: int, overlays: Sequence[str], **s
     """Trains the bundle's generator from scratch on one site, and returns its weights."""
     budget = {"epochs": 1, "epoch_length": steps}
     parser = parse_config(HRPQCT, ["train", *overlays], sites=[site], output_dir=out, **budget, **settings)
+    parser["train#trainer#validation"] = None
     torch.manual_seed(parser["seed"])
     build(parser, "train#trainer").run()
     return out / "model.pt"

@@ -73,7 +73,7 @@ def _plots(source: Table, measure: str) -> Markup:
 def write_report(path: Path, tables: Mapping[str, Table], settings: Mapping[str, Any]) -> None:
     about = {key: ", ".join(map(str, value)) if isinstance(value, list) else value for key, value in settings.items()}
     failures = [blocks.notice(row["error"], warning=True) for row in tables.get("failures", ())]
-    sections = {"": [*failures, blocks.facts({key: value for key, value in about.items() if value})]}
+    sections = {"": [*failures, blocks.facts({key: value for key, value in about.items() if value not in (None, "")})]}
     explained = {
         SOURCE: ("Source data: correction", "Simulated motion, scored against the motion-free scan."),
         TARGET: (
@@ -88,12 +88,14 @@ def write_report(path: Path, tables: Mapping[str, Table], settings: Mapping[str,
     if "cortex" in tables:
         source = [row for row in tables["scores"] if row["data"] == SOURCE]
         shown = [row for row in tables["agreement"] if row["measure"] in PLOTTED and row["subjects"]]
+        plots = [_plots(source, measure) for measure in PLOTTED]
+        abreast = 2 if len({row["method"] for row in source}) <= 2 else 1
         sections["The cortical mask"] = [_table(tables["cortex"], ("site", "method", "subjects"), OVERLAP)]
         sections["Bone measures"] = [
             blocks.paragraph(
                 "Each is compared with the same measure of the motion-free scan. agreement.csv has all nine."
             ),
-            *(_plots(source, measure) for measure in PLOTTED),
+            *(blocks.row(*plots[start : start + abreast]) for start in range(0, len(plots), abreast)),
             _table(shown, list(tables["agreement"][0])),
         ]
     if "cross_site" in tables:
