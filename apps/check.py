@@ -24,7 +24,7 @@ from stillscan.io.writing import write_scan
 
 APPS = Path(__file__).parent
 JOBS = {
-    "hrpqct": (HRPQCT, read_bone, ["--slices", "8"]),
+    "hrpqct": (HRPQCT, read_bone, ["--slices", "4", "--site", "joint", "--motion", "step", "--shift-mm", "0.6"]),
     "ctp": (CTP, read_series, ["--size", "96", "--slices", "8", "--frames", "12"]),
 }
 

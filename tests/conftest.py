@@ -6,6 +6,9 @@ import pytest
 
 from stillscan.bundle import CTP, HRPQCT, installed_root
 from stillscan.cli import main
+from stillscan.io.reading import read_series
+from stillscan.io.scan import Scan
+from stillscan.io.writing import write_scan
 
 
 @pytest.fixture(scope="session")
@@ -35,16 +38,11 @@ def plain_bundle(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def small_scans(tmp_path_factory):
-    """For each bundle, a small simulated scan that lies alone in a folder."""
-    folder, scans = tmp_path_factory.mktemp("small"), {}
-    commands = {
-        HRPQCT: "hrpqct simulate --slices 1 --site diaphyseal_radius",
-        CTP: "ctp simulate --size 48 --slices 4 --frames 6",
-    }
-    for name, command in commands.items():
-        assert main([*command.split(), "--out", str(folder / "simulated" / name)]) == 0
-        (folder / name).mkdir()
-        scans[name] = next((folder / "simulated" / name).glob("*/simulated.nii.gz")).rename(
-            folder / name / "scan.nii.gz"
-        )
-    return scans
+    """For each bundle, a small scan that lies alone in a folder."""
+    from stillscan.hrpqct.phantom import draw_phantom
+
+    folder = tmp_path_factory.mktemp("small")
+    assert main([*["ctp", "simulate", "--size", "48", "--slices", "4", "--frames", "6", "--out"], str(folder)]) == 0
+    bone = draw_phantom("joint", seed=0, slices=1, voxel_mm=0.2).hu.short().numpy()
+    scans = {HRPQCT: Scan.from_array(bone, (0.2, 0.2, 0.2)), CTP: read_series(next(folder.glob("*/simulated.nii.gz")))}
+    return {name: write_scan(scan, folder / name / "scan.nii.gz") for name, scan in scans.items()}
