@@ -25,7 +25,7 @@ def by_itk(frame, grid, field):
     )
 
 
-@pytest.mark.parametrize("shape", [(7, 30, 41), (2, 19, 16), (1, 25, 22)])
+@pytest.mark.parametrize("shape", [(7, 30, 41), (3, 110, 205), (1, 25, 22)])
 def test_equals_itk(shape):
     series = 300 * torch.randn(2, *shape, generator=torch.Generator().manual_seed(0))
     grid = Grid.of(series, (3.0, 0.7, 0.9))

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from stillscan.ctp.fields import Field
-from stillscan.ctp.grid import Device, Grid
+from stillscan.ctp.grid import Device, Grid, separable
 
 MARGIN = 2
 """Mirrored coefficients kept on each side, which the taps of a point in an outer voxel reach."""
@@ -30,6 +30,26 @@ def prefilter(n: int, device: Device = None) -> Tensor:
     padded = mirror(n).double()
     matrix = padded @ torch.linalg.inv((padded[1:-3] + 4 * padded[2:-2] + padded[3:-1]) / 6)
     return matrix.masked_fill(matrix.abs() < 1e-9, 0).to(device, torch.float32)  # denormal numbers are slow
+
+
+def spline_coefficients(values: Tensor, prefilters: list[Tensor]) -> Tensor:
+    """Apply the ``prefilter`` of each axis to a volume. On a CPU, only its band around the diagonal is multiplied."""
+    if not values.is_cpu:
+        return separable(values, prefilters).contiguous()
+    along_z, along_y, along_x = prefilters
+    coefficients = values.new_empty(len(values), len(along_y), len(along_x))
+    rows = values.new_empty(values.shape[1], len(along_x))
+    for result, image in zip(coefficients, values, strict=True):
+        for new, old in _band(along_x):
+            torch.mm(image[:, old], along_x[new, old].T, out=rows[:, new])
+        for new, old in _band(along_y):
+            torch.mm(along_y[new, old], rows[old], out=result[new])
+    return (along_z @ coefficients.flatten(1)).unflatten(1, coefficients.shape[1:])
+
+
+def _band(matrix: Tensor, block: int = 96, reach: int = 18) -> Iterator[tuple[slice, slice]]:
+    for start in range(0, len(matrix), block):
+        yield slice(start, start + block), slice(max(start - reach - MARGIN, 0), start + block + reach)
 
 
 def target_indices(grid: Grid, field: Field) -> Iterator[tuple[slice, Tensor]]:

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from stillscan.ctp.fields import Field
-from stillscan.ctp.grid import Grid, separable
-from stillscan.ctp.interpolation import clamp_to_voxels, prefilter, spline_at, target_indices
+from stillscan.ctp.grid import Grid
+from stillscan.ctp.interpolation import clamp_to_voxels, prefilter, spline_at, spline_coefficients, target_indices
 
 
 def resample(
@@ -39,8 +39,8 @@ def resample(
             warped[t] = frame.masked_fill(~valid[t], fill)
             continue
         values = frame.to(device).float()
-        coefficients = separable(values if donors is None else values.take(donors), prefilters)
-        values, measured = _warp(coefficients.contiguous(), grid, field[t], padding)
+        coefficients = spline_coefficients(values if donors is None else values.take(donors), prefilters)
+        values, measured = _warp(coefficients, grid, field[t], padding)
         if not series.is_floating_point():
             limits = torch.iinfo(series.dtype)
             values = values.round_().clamp_(limits.min, limits.max)

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from stillscan.ctp.fields import Field
 from stillscan.ctp.volumetric.patches import Patches
-from stillscan.ctp.volumetric.settings import Settings
+from stillscan.ctp.volumetric.settings import Settings, Stage
 from stillscan.ctp.volumetric.subspace import leading_eigenvectors
 
 QUIETEST = 0.01
@@ -38,7 +38,7 @@ class Evidence:
         curves: (patches, rank, t), orthonormal.
         edges: (patches, 3 * rank, 3 * rank), the products of the gradients of the curves' images, over the noise.
         precision: (patches, t, t), the inverse covariance of a patch's pixels, times the noise.
-        power: (patches, t), the mean square of each frame's pixels; NaN where the patch does not count in full.
+        power: (patches, t), each frame's mean square over the usual noise's; NaN where it does not count in full.
         main_power: (patches, t), the part of that which the patch's first curve explains.
     """
 
@@ -67,12 +67,12 @@ class Evidence:
         return (judged & (self.main_power <= MATCHED_SHARE * self.power)).sum(0) / judged.sum(0).clamp(min=1)
 
 
-def gather_evidence(patches: Patches, field: Field, rank: int, settings: Settings) -> Evidence:
+def gather_evidence(patches: Patches, field: Field, stage: Stage, settings: Settings) -> Evidence:
     """Warp the frames by ``field``, and see what further shifts would align them better."""
     values, slopes = patches.warped(field)
     counted = patches.counted(field)
     _, frames, pixels = values.shape
-    rank = min(rank, max(1, frames // 3))
+    rank = min(stage.rank, max(1, frames // 3))
     covariance = (values @ values.mT).mul_(counted[:, None] / pixels).mul_(counted[..., None])
     power = covariance.diagonal(dim1=1, dim2=2)
     strengths, curves = leading_eigenvectors(covariance, rank)
@@ -84,7 +84,7 @@ def gather_evidence(patches: Patches, field: Field, rank: int, settings: Setting
     noisiness = (chance * noise / strengths.clamp(min=1e-12)).clamp(max=1)[..., None]
     # The Gaussian model would weigh a curve by its noisiness. Squaring that stops a strong curve from pulling the
     # frames to wherever its image is fainter.
-    precision = torch.eye(frames, device=values.device) - curves.mT @ (curves * (1 - noisiness.square()))
+    precision = torch.eye(frames, device=values.device) - curves.mT @ (curves * (1 - noisiness**stage.distrust))
 
     denoising = curves * counted[:, None] * (1 - noisiness) ** settings.pass_power
     images = (denoising @ values).unflatten(2, (patches.side, patches.side))
@@ -95,8 +95,10 @@ def gather_evidence(patches: Patches, field: Field, rank: int, settings: Setting
     variance = settings.redundancy * noise + (settings.finest * patches.grid.spacing_mm[2]) ** 2 * sharpness
     weight = (spare.clamp(0, 1) / variance)[..., None]
     force = -weight * _unmix((gradients @ values.mT).mul_(counted[:, None]) @ precision, curves)
-    main_power = strengths[:, :1] * curves[:, 0].square()
-    return Evidence(force, curves, edges * weight, precision, power.masked_fill(counted < 0.9, torch.nan), main_power)
+    usual_noise = noise.masked_fill(spare < 0.5, torch.nan).nanmedian()
+    main_power = strengths[:, :1] * curves[:, 0].square() / usual_noise
+    power = power.masked_fill(counted < 0.9, torch.nan) / usual_noise
+    return Evidence(force, curves, edges * weight, precision, power, main_power)
 
 
 def _unmix(products: Tensor, curves: Tensor) -> Tensor:

@@ -72,7 +72,7 @@ def estimate_motion(
         patches = Patches(edges, stage.side)
         motion.widen()
         for _ in range(stage.steps):
-            evidence = gather_evidence(patches, motion.field(nodes), stage.rank, settings)
+            evidence = gather_evidence(patches, motion.field(nodes), stage, settings)
             motion.update(evidence, patches.centres)
 
     misfit = evidence.misfit()

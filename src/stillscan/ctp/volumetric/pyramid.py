@@ -18,6 +18,9 @@ from stillscan.ctp.volumetric.settings import Settings, Stage
 AIR_HU = -1100.0
 """Values are held above this, which leaves air its noise."""
 
+UNENHANCED_HU = 50.0
+"""Blood and wall are about this bright before contrast, so the bolus shows only above it."""
+
 THINNEST_MM, THICKEST_MM = 2.5, 5.0
 MOST_VOXELS = 50e6
 """A series with more working voxels than this gets thicker slices, up to ``THICKEST_MM``, and then larger pixels."""
@@ -60,8 +63,9 @@ class Volumes:
             return self
         grid = _working_grid(self.grid, stage.pixel_mm, stage.pixel_mm, stage.side)
         matrices = _shrinking(self.grid, grid, settings.blur, self.frames.device)
-        frames, measured, focus = (separable(values, matrices) for values in (self.frames, self.measured, self.focus))
-        return Volumes(frames, measured, focus, grid)
+        dimmed = (frame.clamp(max=UNENHANCED_HU).lerp_(frame, stage.brightness) for frame in self.frames)
+        frames = torch.stack([separable(frame, matrices) for frame in dimmed])
+        return Volumes(frames, separable(self.measured, matrices), separable(self.focus, matrices), grid)
 
     def edges(self, stage: Stage, settings: Settings) -> Volumes:
         """Each pixel less its surroundings, in units of its frame's noise, since the dose may vary.

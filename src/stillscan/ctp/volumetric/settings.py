@@ -18,11 +18,13 @@ class Stage:
     steps: int
     rank: int
     side: int
+    distrust: float = 2.0
+    brightness: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    stages: tuple[Stage, ...] = (Stage(4.8, 2, 3, 8), Stage(2.4, 3, 4, 8), Stage(1.2, 5, 4, 12))
+    stages: tuple[Stage, ...] = (Stage(4.8, 2, 3, 8, 2, 0.1), Stage(2.4, 3, 4, 8), Stage(1.2, 5, 4, 12))
     blur: float = 0.42
     surroundings: float = 1.5
     across: float = 0.6
