@@ -74,7 +74,11 @@ class Volumes:
         """
         device = self.frames.device
         rows, columns = (gaussian(n, settings.surroundings, device) for n in self.grid.shape[1:])
-        across = gaussian(self.grid.shape[0], settings.across * stage.pixel_mm / self.grid.spacing_mm[0], device)
+        across = gaussian(
+            self.grid.shape[0],
+            max(settings.aliasing, settings.across * stage.pixel_mm / self.grid.spacing_mm[0]),
+            device,
+        )
         frames = torch.empty_like(self.frames)
         for edges, frame in zip(frames, self.frames, strict=True):
             torch.matmul(across, (frame - rows @ frame @ columns.T).flatten(1), out=edges.flatten(1))

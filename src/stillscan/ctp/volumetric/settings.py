@@ -28,9 +28,9 @@ class Settings:
     blur: float = 0.42
     surroundings: float = 1.5
     across: float = 0.6
-    redundancy: float = 7.0
+    redundancy: float = 4.5
     chance: float = 1.15
-    finest: float = 0.04
+    finest: float = 0.03
     pass_power: float = 1.0
     knot_mm: float = 17.0
     modes: int = 1
@@ -44,3 +44,4 @@ class Settings:
     shrink: float = 0.05
     inherit: float = 1.0
     stiffness: float = 0.1
+    aliasing: float = 0.55
