@@ -79,15 +79,14 @@ class Field:
         shift_mm[frame] = 0
         return Field(shift_mm, self.grid)
 
-    def gradient(self) -> Tensor:
-        """The derivative (t, component, axis, z, y, x) in mm per mm. It is zero along an axis with one node."""
-        slopes = [
-            torch.gradient(self.shift_mm, spacing=step, dim=axis)[0] if n > 1 else torch.zeros_like(self.shift_mm)
-            for axis, n, step in zip((2, 3, 4), self.grid.shape, self.grid.spacing_mm, strict=True)
-        ]
-        return torch.stack(slopes, 2)
-
     def jacobian(self) -> Tensor:
         """The local ratio of volumes (t, z, y, x). The field folds where it is zero or less."""
-        matrix = self.gradient() + torch.eye(3, device=self.shift_mm.device)[..., None, None, None]
-        return (matrix[:, 0] * torch.linalg.cross(matrix[:, 1], matrix[:, 2], dim=1)).sum(1)
+        return torch.stack([self._determinant(shift_mm) for shift_mm in self.shift_mm])
+
+    def _determinant(self, shift_mm: Tensor) -> Tensor:
+        columns = []
+        for axis, (n, step) in enumerate(zip(self.grid.shape, self.grid.spacing_mm, strict=True)):
+            slope = torch.gradient(shift_mm, spacing=step, dim=axis + 1)[0] if n > 1 else torch.zeros_like(shift_mm)
+            slope[axis] += 1
+            columns.append(slope)
+        return (columns[0] * torch.linalg.cross(columns[1], columns[2], dim=0)).sum(0)

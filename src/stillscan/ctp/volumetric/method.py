@@ -20,7 +20,7 @@ from stillscan.ctp.volumetric.settings import Settings
 DEFAULTS = Settings()
 NODE_MM = 4.0
 
-STILL_MM = 0.15
+STILL_MM = 0.4
 """A series in which nothing moves this far from its mean place is left as it is."""
 
 SMALLEST_JACOBIAN = 0.2
@@ -67,12 +67,13 @@ def estimate_motion(
     motion, nodes = GroupMotion(len(series_hu), grid, settings, series_hu.device), grid.coarsened(NODE_MM)
     for number, stage in enumerate(settings.stages):
         edges = finest.reduced(stage, settings).edges(stage, settings)
+        coarse = grid.coarsened(max(NODE_MM, 2 * edges.grid.spacing_mm[2]))
         if number == 0:
-            motion.start_from((search_shifts(edges, stage.side // 2) if start is None else start).on(nodes))
+            motion.start_from((search_shifts(edges, stage.side // 2) if start is None else start).on(coarse))
         patches = Patches(edges, stage.side)
         motion.widen()
         for _ in range(stage.steps):
-            evidence = gather_evidence(patches, motion.field(nodes), stage, settings)
+            evidence = gather_evidence(patches, motion.field(coarse), stage, settings)
             motion.update(evidence, patches.centres)
 
     misfit = evidence.misfit()
