@@ -89,6 +89,7 @@ def scans_for(
     if not manifest and not dataset_dir:
         return []
     file, folder = (Path(str(path)) if path else None for path in (manifest, dataset_dir))
+    sites = [sites] if isinstance(sites, str) else sites
     entries = listed_scans(file, folder, kind)
     splits = _splits(entries, file or folder)
     chosen = [e for e in entries if splits[e.subject.casefold()] == split and (not sites or e.site in sites)]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from monai.utils import ensure_tuple
 from torch import Tensor
 
 from stillscan.devices import usable_device
@@ -60,7 +61,9 @@ class Subjects:
         held_out: bool = False,
         device: str | torch.device = "auto",
     ) -> None:
-        self.data, self.sites, self.slices, self.size = data, list(sites or ANATOMY), slices, size
+        self.data, self.slices, self.size = data, slices, size
+        named = ensure_tuple(sites or ())  # a user's own names have no phantom to validate on
+        self.sites = [site for site in named if site in ANATOMY or not held_out] or list(ANATOMY)
         self.held_out, self.device = held_out, usable_device(device)
 
     def draw(self, rng: np.random.Generator) -> Subject:
