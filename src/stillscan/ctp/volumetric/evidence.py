@@ -72,7 +72,7 @@ def gather_evidence(patches: Patches, field: Field, stage: Stage, settings: Sett
     values, slopes = patches.warped(field)
     counted = patches.counted(field)
     _, frames, pixels = values.shape
-    rank = min(stage.rank, max(1, frames // 3))
+    rank = min(stage.rank, max(1, (frames + 1) // 2))
     covariance = (values @ values.mT).mul_(counted[:, None] / pixels).mul_(counted[..., None])
     power = covariance.diagonal(dim1=1, dim2=2)
     strengths, curves = leading_eigenvectors(covariance, rank)
