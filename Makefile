@@ -37,3 +37,8 @@ deploy: .venv-deploy/.ready
 
 label-check deploy-check: %-check: % $(READY)
 	$(BIN)/python apps/check.py $* .venv-$*/bin/python
+
+.PHONY: gpu-check
+
+gpu-check: $(READY)
+	$(BIN)/python benchmarks/gpu_check.py
