@@ -9,8 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from fastapi import HTTPException
 from monailabel.interfaces.app import MONAILabelApp
-from monailabel.interfaces.exception import MONAILabelError, MONAILabelException
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 
 from stillscan import __version__
@@ -41,7 +41,7 @@ class Correction(InferTask):
             try:
                 (outcome,) = correct(self.bundle, request["image"], scratch, format="nii", **settings)
             except InputError as error:
-                raise MONAILabelException(MONAILabelError.INVALID_INPUT, str(error)) from None
+                raise HTTPException(422, str(error)) from None  # of its own exception, MONAI Label sends no text
             scan = (read_bone if self.bundle == HRPQCT else read_series)(outcome.folder / "corrected.nii")
             floats = replace(scan, voxels=scan.hu(), units=replace(scan.units, slope=1.0, intercept=0.0))
             written = write_scan(floats, Path(scratch) / "floats.nii.gz")
