@@ -40,5 +40,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from stillscan.hrpqct.evaluation.evaluator import print_evaluation
 
-    evaluation = hrpqct.evaluate(**{key: value for key, value in vars(arguments).items() if key != "run"})
+    evaluation = hrpqct.evaluate(**vars(arguments))
     return print_evaluation(evaluation, arguments.out)

@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         return f"{figures}; see {outcome.folder / 'report.html'} and {arguments.out / 'measures.csv'}"
 
     try:
-        outcomes = hrpqct.measure(**{key: value for key, value in vars(arguments).items() if key != "run"})
+        outcomes = hrpqct.measure(**vars(arguments))
     except CohortError as error:
         outcomes = list(error.outcomes)
     return print_outcomes(outcomes, describe)
