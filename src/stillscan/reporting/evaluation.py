@@ -1,7 +1,8 @@
-"""The files of an evaluation: one CSV for each table, and evaluation.json with them all."""
+"""What an evaluation leaves: one CSV for each table, evaluation.json with them all, and an exit status."""
 
 import json
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -41,3 +42,22 @@ def write_evaluation(
     for name, rows in evaluation["tables"].items():
         write_csv(out / f"{name}.csv", rows)
     return evaluation
+
+
+def print_ending(evaluation: Mapping[str, Any], out: Path) -> int:
+    """Points to the report, prints the failures to stderr, and returns the exit status."""
+    print(f"See {out / 'report.html'}")
+    failures = evaluation["tables"].get("failures", ())
+    for failure in failures:
+        print(f"stillscan: {failure['error']}", file=sys.stderr)
+    return int(bool(failures))
+
+
+def exit_on_failure(job: Callable[[], int]) -> None:
+    """For a config's ``run``: ends the program if the job is refused or returns a status other than 0."""
+    try:
+        status = job()
+    except InputError as error:
+        sys.exit(f"stillscan: {error}")
+    if status:
+        sys.exit(status)

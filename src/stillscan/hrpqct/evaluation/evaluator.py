@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -22,7 +21,7 @@ from stillscan.hrpqct.evaluation.report import write_report
 from stillscan.hrpqct.evaluation.scoring import Reference
 from stillscan.hrpqct.evaluation.tables import TABLES, Table, summarise
 from stillscan.hrpqct.simulator.protocols import Protocol, protocol_named
-from stillscan.reporting.evaluation import check_output_is_free, write_evaluation
+from stillscan.reporting.evaluation import check_output_is_free, exit_on_failure, print_ending, write_evaluation
 
 TASK = "hrpqct evaluate"
 
@@ -97,12 +96,7 @@ class BoneEvaluator:
 
     def run_and_report(self) -> None:
         """For the config's ``run``: prints the main figures, and ends the program with status 1 if a scan failed."""
-        try:
-            status = print_evaluation(self.run(), Path(str(self.output_dir)))
-        except InputError as error:
-            sys.exit(f"stillscan: {error}")
-        if status:
-            sys.exit(status)
+        exit_on_failure(lambda: print_evaluation(self.run(), Path(str(self.output_dir))))
 
     def _cases(self, device: torch.device) -> list[Case]:
         if self.seed < 0 or self.cross_site_steps < 0:
@@ -142,12 +136,8 @@ def _listed(names: Sequence[str]) -> list[str]:
 
 def print_evaluation(evaluation: dict[str, Any], out: Path) -> int:
     """Prints image quality to stdout and failures to stderr, and returns the exit status."""
-    tables = evaluation["tables"]
-    for row in tables["image_quality"]:
+    for row in evaluation["tables"]["image_quality"]:
         kind = "" if row["data"] == SOURCE else " (real motion: fidelity, not correction)"
         figures = f"PSNR {row['psnr_db']:.1f} dB, SSIM {row['ssim']:.3f}, VIF {row['vif']:.3f}"
         print(f"{row['site']}, {row['method']}: {figures}{kind}")
-    print(f"See {out / 'report.html'}")
-    for failure in tables.get("failures", ()):
-        print(f"stillscan: {failure['error']}", file=sys.stderr)
-    return int("failures" in tables)
+    return print_ending(evaluation, out)
