@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import nibabel
+import numpy as np
 import torch
 
 from stillscan import ctp, hrpqct
@@ -35,7 +37,7 @@ def perfusion_demo(out: Path, device: str) -> str:
     (corrected,) = ctp.correct(moved.folder / "simulated.nii.gz", out / "perfusion", device=device)
     still = read_series(moved.folder / "truth/still.nii.gz")
     wall = read_labels(moved.folder / "truth/myocardium.nii.gz", still) > 0
-    wall &= (read_series(corrected.folder / "valid.nii.gz").voxels > 0).all(0)
+    wall &= np.asarray(nibabel.load(corrected.folder / "valid.nii.gz").dataobj).T.all(0)  # type: ignore[attr-defined]
     files = moved.folder / "simulated.nii.gz", corrected.folder / "corrected.nii.gz"
     before, after = ((read_series(file).hu() - still.hu())[:, wall].std() for file in files)
     return (

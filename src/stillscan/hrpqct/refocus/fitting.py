@@ -30,14 +30,13 @@ class Stage:
     rounds: int
     pixels: int
     settling: int = 1
-    gain: float = 1.5
+    gain: float = 1.2
     momentum: float = 0.6
-    calm: float = 1.5e-4
-    calm_turn: float = 3.0
-    slow: float = 3.0
-    power: float = 1.0
+    calm: float = 4e-4
+    calm_turn: float = 6.0
+    slow: float = 10.0
     damping: float = 0.05
-    stiffness: float = 1e-6
+    stiffness: float = 2e-5
 
 
 def improve(trajectory: Trajectory, evidence: Evidence, stage: Stage) -> Trajectory:
@@ -50,7 +49,7 @@ def improve(trajectory: Trajectory, evidence: Evidence, stage: Stage) -> Traject
     squares = (np.diff(poses, axis=0) * moments / stage.pixel_mm) ** 2 * np.array([1, 1, 1, turn_mm2])
     in_plane = squares[:, [0, 1, 3]].sum(1)
     speeds = np.stack([in_plane, in_plane, squares.sum(1), in_plane], 1)
-    ties = stage.calm / stage.slow / (speeds / stage.slow**2 + 1) ** (stage.power / 2) * moments**2 * weights
+    ties = stage.calm / stage.slow / np.sqrt(speeds / stage.slow**2 + 1) * moments**2 * weights
     tension = np.diff(ties * np.diff(poses, axis=0), axis=0, prepend=0, append=0)
     ties = ties + stage.stiffness * moments**2 * weights
 

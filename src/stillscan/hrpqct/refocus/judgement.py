@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from stillscan.hrpqct.refocus.level import Evidence
 from stillscan.hrpqct.trajectory import Trajectory
@@ -12,27 +13,34 @@ from stillscan.hrpqct.trajectory import Trajectory
 SUDDEN = 0.035
 """The share of a scan within which a move counts as sudden."""
 
+QUICK = 0.066
+"""The σ of the smoothing, as a share of the scan, that parts quick motion from slow."""
+
 ENDS = 0.06
 """The share at each end of a scan where a sudden move displaces too few views to count as one."""
 
 
 def motion_score(trajectory: Trajectory, evidence: Evidence) -> float:
-    """The RMS shift across the rays, in mm, that would disturb the bone's image as much as the whole trajectory."""
+    """The RMS shift across the rays, in mm, that would disturb the bone's image as much as the whole trajectory.
+
+    The square of its quick part counts twice: that part casts the streaks, and is found with more certainty.
+    """
     poses = trajectory.at(np.linspace(0, 1, len(evidence.curvature)))
-    return float(np.sqrt(np.einsum("mi,mij,mj->m", poses, evidence.curvature[:, :4, :4], poses).mean().clip(0)))
+    parts = np.stack([poses, poses - ndimage.gaussian_filter1d(poses, QUICK * len(poses), 0, mode="nearest")])
+    return float(np.sqrt(np.einsum("pmi,mij,pmj->m", parts, evidence.curvature[:, :4, :4], parts).mean().clip(0)))
 
 
 def beyond_axial_tolerance(trajectory: Trajectory, tolerance_mm: float) -> Trajectory:
     """The trajectory without the creep along z that scans graded as motion-free have too.
 
-    Sudden moves of more than 1.25 times the tolerance stay, and so does the rest if its RMS exceeds the tolerance.
+    Sudden moves beyond the tolerance stay, and so does the rest if its RMS is beyond it.
     """
     rises = np.diff(trajectory.poses[:, 2])
     window, ends = max(1, round(SUDDEN * len(rises))), round(ENDS * len(rises))
     creep = rises.copy()
     for _ in range(8):
         moves = abs(np.convolve(creep[ends : len(creep) - ends], np.ones(window), "valid"))
-        if moves.max() <= 1.25 * tolerance_mm:
+        if moves.max() <= tolerance_mm:
             break
         start = ends + int(moves.argmax())
         creep[start : start + window] = 0

@@ -19,11 +19,14 @@ from stillscan.hrpqct.refocus.level import Evidence, Level
 from stillscan.hrpqct.refocus.region import Region
 from stillscan.hrpqct.trajectory import Trajectory
 
-COARSE = Stage(pixel_mm=0.24, moments=91, rounds=6, pixels=30_000)
+COARSE = Stage(pixel_mm=0.24, moments=91, rounds=6, pixels=30_000, calm_turn=40.0)
 FINE = Stage(pixel_mm=0.12, moments=181, rounds=6, pixels=50_000, settling=2)
 FINAL = Stage(pixel_mm=0.12, moments=241, rounds=16, pixels=60_000, settling=6)
 
-LARGE_MM = 0.15
+FEW_SLICES = 1.8
+"""How much higher the threshold is for a single slice, whose score is less certain and which hides any lift."""
+
+LARGE_MM = 0.2
 """The score from which the coarse stage is repeated, to reach motion of many pixels."""
 
 
@@ -134,10 +137,10 @@ class Refocus:
             progress(1 / surveying if check else 0.8 / (2 * surveying + FINAL.rounds))
 
         before = self._survey(region, advance)
-        if before.score <= self.threshold_mm or check:
+        detected = before.score > self.threshold_mm * (1 + FEW_SLICES / len(stack) ** 2)
+        if check or not detected:
             region.restore()
-            status = Status.DETECTED if before.score > self.threshold_mm else Status.STILL
-            return self._verdict(status, region, before.score, before.trajectory)
+            return self._verdict(Status.DETECTED if detected else Status.STILL, region, before.score, before.trajectory)
 
         verdict = self._verdict(Status.CORRECTED, region, before.score, self._refine(before, advance))
         untouched = before.untouched
