@@ -42,3 +42,9 @@ label-check deploy-check: %-check: % $(READY)
 
 gpu-check: $(READY)
 	$(BIN)/python benchmarks/gpu_check.py
+
+.PHONY: bench
+
+# BENCH passes options on, as in: make bench BENCH="--sizes usual --interfaces command peer"
+bench: $(READY)
+	$(BIN)/python benchmarks/speed.py $(BENCH)

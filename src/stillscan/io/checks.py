@@ -7,7 +7,8 @@ from stillscan.io.formats import SCANCO_FORMATS
 from stillscan.io.limits import SPACING_RANGE_MM
 from stillscan.io.scan import Scan
 
-_SAMPLE_VOXELS = 200_000
+_SAMPLE_VOXELS = 30_000
+_GOLDEN_RATIO = 0.6180339887498949
 _PADDING_HU = -1500
 _MOST_LABELS = 16
 
@@ -15,7 +16,8 @@ _MOST_LABELS = 16
 def _sample(voxels: np.ndarray) -> np.ndarray:
     if voxels.size <= _SAMPLE_VOXELS:
         return voxels.ravel()
-    chosen = np.sort(np.random.default_rng(0).integers(voxels.size, size=_SAMPLE_VOXELS))
+    # Evenly spread, and never in step with the rows.
+    chosen = (np.arange(_SAMPLE_VOXELS) * _GOLDEN_RATIO % 1 * voxels.size).astype(np.int64)
     return voxels[np.unravel_index(chosen, voxels.shape)]
 
 
