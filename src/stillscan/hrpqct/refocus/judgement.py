@@ -24,10 +24,13 @@ def motion_score(trajectory: Trajectory, evidence: Evidence) -> float:
     """The RMS shift across the rays, in mm, that would disturb the bone's image as much as the whole trajectory.
 
     The square of its quick part counts twice: that part casts the streaks, and is found with more certainty.
+    The evidence is that of a seam at 0°.
     """
-    poses = trajectory.at(np.linspace(0, 1, len(evidence.curvature)))
+    clock = np.linspace(0, 1, len(evidence.curvature))
+    poses = trajectory.at(clock)
+    curvature = np.roll(evidence.curvature[:, :4, :4], -round(trajectory.seam_deg / 180 * len(clock)), 0)
     parts = np.stack([poses, poses - ndimage.gaussian_filter1d(poses, QUICK * len(poses), 0, mode="nearest")])
-    return float(np.sqrt(np.einsum("pmi,mij,pmj->m", parts, evidence.curvature[:, :4, :4], parts).mean().clip(0)))
+    return float(np.sqrt(np.einsum("pmi,mij,pmj->m", parts, curvature, parts).mean().clip(0)))
 
 
 def beyond_axial_tolerance(trajectory: Trajectory, tolerance_mm: float) -> Trajectory:
@@ -51,12 +54,9 @@ def beyond_axial_tolerance(trajectory: Trajectory, tolerance_mm: float) -> Traje
     return replace(trajectory, poses=poses).centred()
 
 
-def with_likeliest_seam(trajectory: Trajectory, turn_mm: float) -> Trajectory:
-    """Move the seam by 90° if the path breaks there and is whole at its ends, as it is in a transposed file.
-
-    Args:
-        turn_mm: how far a degree moves the bone.
-    """
+def with_likeliest_seam(trajectory: Trajectory, evidence: Evidence) -> Trajectory:
+    """Move the seam by 90° if the path breaks there and is whole at its ends, as it is in a transposed file."""
+    turn_mm = np.sqrt(evidence.curvature[:, 3, 3].mean())
 
     def gap(before: float, after: float) -> float:
         x, y, z, degrees = np.diff(trajectory.at(np.array([before, after])), axis=0)[0]

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -93,7 +92,8 @@ class Refocus:
     def _survey(self, region: Region, progress: Callable[[], object]) -> _Survey:
         coarse, fine = (Level(region, stage.pixel_mm, self.prior) for stage in (COARSE, FINE))
         rough, untouched = fit(coarse, Trajectory.still(), COARSE, progress)
-        trajectory, _ = fit(fine, rough, FINE, progress)
+        trajectory, evidence = fit(fine, rough, FINE, progress)
+        trajectory = with_likeliest_seam(trajectory, evidence)
         return _Survey((coarse, fine), trajectory, untouched, self._score(trajectory, untouched))
 
     def _score(self, trajectory: Trajectory, evidence: Evidence) -> float:
@@ -101,7 +101,7 @@ class Refocus:
 
     def _refine(self, survey: _Survey, progress: Callable[[], object]) -> Trajectory:
         coarse, fine = survey.levels
-        trajectory = with_likeliest_seam(survey.trajectory, float(np.sqrt(survey.untouched.curvature[:, 3, 3].mean())))
+        trajectory = survey.trajectory
         if survey.score > LARGE_MM:
             trajectory, _ = fit(coarse, trajectory, replace(COARSE, rounds=20, settling=3), lambda: None, COARSE.rounds)
         return fit(fine, trajectory, FINAL, progress, FINE.rounds)[0]
