@@ -5,7 +5,7 @@ from stillscan.ctp.grid import Grid
 from stillscan.ctp.volumetric.evidence import gather_evidence
 from stillscan.ctp.volumetric.patches import Patches
 from stillscan.ctp.volumetric.pyramid import Volumes
-from stillscan.ctp.volumetric.settings import Settings, Stage
+from stillscan.ctp.volumetric.settings import Settings
 
 GRID = Grid((1, 12, 12), (5.0, 1.0, 1.0))
 GAINS = torch.tensor([1.0, 1.5, 3.0, 2.0, 1.2, 0.8])
@@ -17,7 +17,7 @@ def evidence_for(shift_mm):
         20 * GAINS.view(-1, 1, 1, 1) * (torch.cos(0.5 * (x - shift_mm.view(-1, 1, 1, 1) - 5.5)) + torch.cos(0.4 * y))
     )
     patches = Patches(Volumes(frames, torch.ones(GRID.shape), torch.ones(GRID.shape), GRID), 12)
-    return gather_evidence(patches, Field.zeros(len(GAINS), GRID), Stage(1.0, 1, 1, 12), Settings())
+    return gather_evidence(patches, Field.zeros(len(GAINS), GRID), 1, Settings())
 
 
 def test_the_force_is_the_hessian_times_a_small_shift():

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from stillscan.ctp.fields import Field
 from stillscan.ctp.volumetric.patches import Patches
-from stillscan.ctp.volumetric.settings import Settings, Stage
+from stillscan.ctp.volumetric.settings import Settings
 from stillscan.ctp.volumetric.subspace import leading_eigenvectors
 
 QUIETEST = 0.01
@@ -67,12 +67,12 @@ class Evidence:
         return (judged & (self.main_power <= MATCHED_SHARE * self.power)).sum(0) / judged.sum(0).clamp(min=1)
 
 
-def gather_evidence(patches: Patches, field: Field, stage: Stage, settings: Settings) -> Evidence:
+def gather_evidence(patches: Patches, field: Field, rank: int, settings: Settings) -> Evidence:
     """Warp the frames by ``field``, and see what further shifts would align them better."""
     values, slopes = patches.warped(field)
     counted = patches.counted(field)
     _, frames, pixels = values.shape
-    rank = min(stage.rank, max(1, (frames + 1) // 2))
+    rank = min(rank, (frames + 1) // 2)
     covariance = (values @ values.mT).mul_(counted[:, None] / pixels).mul_(counted[..., None])
     power = covariance.diagonal(dim1=1, dim2=2)
     strengths, curves = leading_eigenvectors(covariance, rank)
@@ -80,19 +80,19 @@ def gather_evidence(patches: Patches, field: Field, stage: Stage, settings: Sett
     spare = counted.square().sum(1, keepdim=True) - rank
     noise = (power.sum(1, keepdim=True) - strengths.sum(1, keepdim=True)) / spare.clamp(min=0.5)
     noise = noise.clamp(min=QUIETEST)
-    chance = settings.chance * (1 + math.sqrt(frames / pixels)) ** 2  # Marchenko and Pastur's largest eigenvalue
+    chance = 1.15 * (1 + math.sqrt(frames / pixels)) ** 2  # just past what noise alone gives (Marchenko and Pastur)
     noisiness = (chance * noise / strengths.clamp(min=1e-12)).clamp(max=1)[..., None]
     # The Gaussian model would weigh a curve by its noisiness. Squaring that stops a strong curve from pulling the
     # frames to wherever its image is fainter.
-    precision = torch.eye(frames, device=values.device) - curves.mT @ (curves * (1 - noisiness**stage.distrust))
+    precision = torch.eye(frames, device=values.device) - curves.mT @ (curves * (1 - noisiness.square()))
 
-    denoising = curves * counted[:, None] * (1 - noisiness) ** settings.pass_power
+    denoising = curves * counted[:, None] * (1 - noisiness)
     images = (denoising @ values).unflatten(2, (patches.side, patches.side))
     in_plane = torch.gradient(images, spacing=patches.grid.spacing_mm[1:], dim=(2, 3))
     gradients = torch.cat([denoising @ slopes, *(gradient.flatten(2) for gradient in in_plane)], 1)
     edges = gradients @ gradients.mT
     sharpness = edges.diagonal(dim1=1, dim2=2).sum(1, keepdim=True) / frames
-    variance = settings.redundancy * noise + (settings.finest * patches.grid.spacing_mm[2]) ** 2 * sharpness
+    variance = settings.redundancy * noise + (settings.finest_pixels * patches.grid.spacing_mm[2]) ** 2 * sharpness
     weight = (spare.clamp(0, 1) / variance)[..., None]
     force = -weight * _unmix((gradients @ values.mT).mul_(counted[:, None]) @ precision, curves)
     usual_noise = noise.masked_fill(spare < 0.5, torch.nan).nanmedian()

@@ -21,7 +21,7 @@ DEFAULTS = Settings()
 NODE_MM = 4.0
 
 STILL_MM = 0.4
-"""A series in which nothing moves this far from its mean place is left as it is."""
+"""A series in which nothing moves this far from its mean place is left as it is: contrast alone can feign that much."""
 
 SMALLEST_JACOBIAN = 0.2
 FLAGGED_MISFIT = 0.3
@@ -63,19 +63,19 @@ def estimate_motion(
         padding: (z, y, x), true where nothing was measured.
         start: a first estimate, in place of the search.
     """
-    finest = Volumes.of(series_hu, grid, settings, focus=focus, padding=padding)
-    motion, nodes = GroupMotion(len(series_hu), grid, settings, series_hu.device), grid.coarsened(NODE_MM)
-    for number, stage in enumerate(settings.stages):
-        edges = finest.reduced(stage, settings).edges(stage, settings)
-        coarse = grid.coarsened(max(NODE_MM, 2 * edges.grid.spacing_mm[2]))
-        if number == 0:
-            motion.start_from((search_shifts(edges, stage.side // 2) if start is None else start).on(coarse))
-        patches = Patches(edges, stage.side)
-        motion.widen()
+    finest = Volumes.of(series_hu, grid, settings.stages[-1], focus=focus, padding=padding)
+    pyramid = [finest.reduced(stage).edges(stage) for stage in settings.stages[:-1]]
+    if start is None:
+        start = search_shifts(pyramid[0], settings.stages[0].side // 2)
+    motion = GroupMotion(start.on(grid.coarsened(settings.knot_mm / 2)), settings)
+    for stage, edges in zip(settings.stages, [*pyramid, finest.edges(settings.stages[-1])], strict=True):
+        patches, nodes = Patches(edges, stage.side), grid.coarsened(max(NODE_MM, 2 * edges.grid.spacing_mm[2]))
+        motion.prior.widen()
         for _ in range(stage.steps):
-            evidence = gather_evidence(patches, motion.field(coarse), stage, settings)
+            evidence = gather_evidence(patches, motion.field(nodes), stage.rank, settings)
             motion.update(evidence, patches.centres)
 
+    nodes = grid.coarsened(NODE_MM)
     misfit = evidence.misfit()
     if motion.field(patches.centres).shift_mm.abs().max() < STILL_MM:
         field, eased = Field.zeros(len(series_hu), nodes, series_hu.device), torch.zeros_like(misfit, dtype=torch.bool)

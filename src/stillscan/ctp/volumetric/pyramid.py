@@ -13,7 +13,7 @@ from stillscan.ctp.grid import Device, Grid, separable
 from stillscan.ctp.interpolation import MARGIN, prefilter
 from stillscan.ctp.resampling import nearest_measured
 from stillscan.ctp.splines import cubic
-from stillscan.ctp.volumetric.settings import Settings, Stage
+from stillscan.ctp.volumetric.settings import Stage
 
 AIR_HU = -1100.0
 """Values are held above this, which leaves air its noise."""
@@ -24,6 +24,12 @@ UNENHANCED_HU = 50.0
 THINNEST_MM, THICKEST_MM = 2.5, 5.0
 MOST_VOXELS = 50e6
 """A series with more working voxels than this gets thicker slices, up to ``THICKEST_MM``, and then larger pixels."""
+
+BLUR, SURROUNDINGS = 0.42, 1.5
+"""The sigmas, in working pixels, of the smoothing before shrinking and of the surroundings that are taken away."""
+
+AGAINST_ALIASING = 0.55
+"""The least sigma, in slices, across the slices. Their finest detail is aliased and does not move with the tissue."""
 
 QUIET_SHARE = 0.2
 """At least this share of a frame's patches is taken to hold nothing but noise."""
@@ -40,14 +46,13 @@ class Volumes:
 
     @classmethod
     def of(
-        cls, series_hu: Tensor, grid: Grid, settings: Settings, *, focus: Tensor | None, padding: Tensor | None
+        cls, series_hu: Tensor, grid: Grid, stage: Stage, *, focus: Tensor | None, padding: Tensor | None
     ) -> Volumes:
-        """The series at the last stage's resolution. Padding takes its nearest measured value."""
-        stage, (depth_mm, height_mm, width_mm) = settings.stages[-1], _extents_mm(grid)
-        voxel_mm3 = len(series_hu) * depth_mm * height_mm * width_mm / MOST_VOXELS
+        """The series at the finest stage's resolution. Padding takes its nearest measured value."""
+        voxel_mm3 = len(series_hu) * math.prod(_extents_mm(grid)) / MOST_VOXELS
         slice_mm = max(min(max(voxel_mm3 / stage.pixel_mm**2, THINNEST_MM), THICKEST_MM), grid.spacing_mm[0])
         small = _working_grid(grid, slice_mm, max(stage.pixel_mm, math.sqrt(voxel_mm3 / slice_mm)), stage.side)
-        matrices = _shrinking(grid, small, settings.blur, series_hu.device)
+        matrices = _shrinking(grid, small, series_hu.device)
         donors = nearest_measured(padding) if padding is not None and padding.any() else None
         frames = series_hu.new_empty(len(series_hu), *small.shape, dtype=torch.float32)
         for shrunk, frame in zip(frames, series_hu, strict=True):
@@ -57,26 +62,24 @@ class Volumes:
             frames, measured, torch.ones_like(measured) if focus is None else separable(focus.float(), matrices), small
         )
 
-    def reduced(self, stage: Stage, settings: Settings) -> Volumes:
+    def reduced(self, stage: Stage) -> Volumes:
         """The same extent with an earlier stage's voxels."""
-        if stage == settings.stages[-1]:
-            return self
         grid = _working_grid(self.grid, stage.pixel_mm, stage.pixel_mm, stage.side)
-        matrices = _shrinking(self.grid, grid, settings.blur, self.frames.device)
+        matrices = _shrinking(self.grid, grid, self.frames.device)
         dimmed = (frame.clamp(max=UNENHANCED_HU).lerp_(frame, stage.brightness) for frame in self.frames)
         frames = torch.stack([separable(frame, matrices) for frame in dimmed])
         return Volumes(frames, separable(self.measured, matrices), separable(self.focus, matrices), grid)
 
-    def edges(self, stage: Stage, settings: Settings) -> Volumes:
+    def edges(self, stage: Stage) -> Volumes:
         """Each pixel less its surroundings, in units of its frame's noise, since the dose may vary.
 
         Contrast changes whole regions and motion shows at edges, so this leaves most patches with one or two curves.
         """
         device = self.frames.device
-        rows, columns = (gaussian(n, settings.surroundings, device) for n in self.grid.shape[1:])
+        rows, columns = (gaussian(n, SURROUNDINGS, device) for n in self.grid.shape[1:])
         across = gaussian(
             self.grid.shape[0],
-            max(settings.aliasing, settings.across * stage.pixel_mm / self.grid.spacing_mm[0]),
+            max(AGAINST_ALIASING, 0.6 * stage.pixel_mm / self.grid.spacing_mm[0]),
             device,
         )
         frames = torch.empty_like(self.frames)
@@ -110,13 +113,13 @@ def _working_grid(grid: Grid, slice_mm: float, pixel_mm: float, side: int) -> Gr
     return Grid(shape, spacing, tuple(origin + (new - old) / 2 for origin, new, old in steps))
 
 
-def _shrinking(old: Grid, new: Grid, blur: float, device: Device) -> list[Tensor]:
+def _shrinking(old: Grid, new: Grid, device: Device) -> list[Tensor]:
     """For each axis, the matrix that smooths as far as the new spacing needs and interpolates at the new nodes."""
     matrices = []
     for axis, places in enumerate(new.axes_mm()):
         n, step = old.shape[axis], old.spacing_mm[axis]
         at = (places - old.origin_mm[axis]) / step
-        sigma = blur * math.sqrt(max((new.spacing_mm[axis] / step) ** 2 - 1, 0))
+        sigma = BLUR * math.sqrt(max((new.spacing_mm[axis] / step) ** 2 - 1, 0))
         matrix = cubic(at[:, None] - torch.arange(-MARGIN, n + MARGIN)) @ prefilter(n) @ gaussian(n, sigma)
         matrices.append(matrix.masked_fill(matrix.abs() < 1e-6, 0).to(device))
     return matrices

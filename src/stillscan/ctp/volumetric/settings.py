@@ -1,9 +1,9 @@
-"""The numbers that steer the volumetric method."""
+"""The numbers that steer the volumetric method. They were chosen on simulated studies."""
 
 from dataclasses import dataclass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Stage:
     """One resolution of the estimate.
 
@@ -12,36 +12,33 @@ class Stage:
         steps: Gauss-Newton steps.
         rank: the most curves that a patch may mix.
         side: a patch's width in pixels. It is one slice thick.
+        brightness: the share kept of values above those of unenhanced blood. It applies before the last stage.
     """
 
     pixel_mm: float
     steps: int
     rank: int
     side: int
-    distrust: float = 2.0
     brightness: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    stages: tuple[Stage, ...] = (Stage(4.8, 2, 3, 8, 2, 0.1), Stage(2.4, 3, 4, 8), Stage(1.2, 5, 4, 12))
-    blur: float = 0.42
-    surroundings: float = 1.5
-    across: float = 0.6
-    redundancy: float = 4.5
-    chance: float = 1.15
-    finest: float = 0.03
-    pass_power: float = 1.0
+    """
+    Attributes:
+        stages: from coarse to fine.
+        redundancy: how many pixels of a patch count as one measurement, since their errors are not independent.
+        finest_pixels: the precision beyond which no patch is believed, however sharp its edges are.
+        knot_mm: the spacing of the B-spline lattice.
+        solver_steps: conjugate gradient steps in each Gauss-Newton step.
+    """
+
+    stages: tuple[Stage, ...] = (
+        Stage(pixel_mm=4.8, steps=2, rank=3, side=8, brightness=0.1),
+        Stage(pixel_mm=2.4, steps=3, rank=4, side=8),
+        Stage(pixel_mm=1.2, steps=5, rank=4, side=12),
+    )
+    redundancy: float = 6.0
+    finest_pixels: float = 0.03
     knot_mm: float = 17.0
-    modes: int = 1
-    start_mm: float = 2.0
-    start_length_mm: float = 45.0
-    fine_mm: float = 0.7
-    fine_length_mm: float = 14.0
-    solver_steps: int = 25
-    probe_steps: int = 12
-    pseudo: float = 1.0
-    shrink: float = 0.05
-    inherit: float = 1.0
-    stiffness: float = 0.1
-    aliasing: float = 0.55
+    solver_steps: int = 26
