@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -89,7 +89,7 @@ class Volumes:
         blank = (functional.avg_pool2d(self.measured, stage.side) < 0.99) | (power < 0.01)
         noise = power.masked_fill(blank, torch.nan).flatten(1).nanquantile(QUIET_SHARE, dim=1).nan_to_num()
         frames *= (noise + 1).rsqrt().view(-1, 1, 1, 1)
-        return replace(self, frames=frames, focus=(self.focus > 0.25 * self.focus.max()).float())
+        return Volumes(frames, self.measured.clamp(0, 1), (self.focus > 0.25 * self.focus.max()).float(), self.grid)
 
 
 def gaussian(n: int, sigma: float, device: Device = None) -> Tensor:

@@ -25,7 +25,7 @@ PULLS_PER_MM2 = (1e-4, 3e-4, 1e-3, 2e-3)
 
 
 def search_shifts(edges: Volumes, side: int) -> Field:
-    """Fields from the most typical frame to each frame, with a node for each column of ``side`` pixels."""
+    """Fields from the most typical frame to each frame, from matches summed over cells of ``side`` pixels."""
     grid, device = edges.grid, edges.frames.device
     local = [gaussian(n, 1.5, device) for n in grid.shape[1:]]
     images = edges.frames * (local[0] @ edges.frames.square() @ local[1].T + 4).rsqrt() * edges.measured

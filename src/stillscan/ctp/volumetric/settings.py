@@ -24,7 +24,8 @@ class Stage:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """
+    """The stages, and what all of them share.
+
     Attributes:
         stages: from coarse to fine.
         redundancy: how many pixels of a patch count as one measurement, since their errors are not independent.
