@@ -1,6 +1,6 @@
 """Regional flow on breathing phantoms: motion-free against true, and corrected against motion-free.
 
-python benchmarks/ctp_flow.py WORK_DIR [--subjects 6]
+python benchmarks/ctp_flow.py WORK_DIR [--subjects 10]
 """
 
 import argparse
@@ -37,7 +37,7 @@ def measure(work: Path, seed: int) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--subjects", type=int, default=6)
+    parser.add_argument("--subjects", type=int, default=10)
     arguments = parser.parse_args()
     print("| Seed | Region | True flow | Motion-free | Uncorrected | Corrected | Aorta r |\n" + "|---" * 7 + "|")
     for subject in range(arguments.subjects):

@@ -12,6 +12,8 @@ from stillscan.ctp.fields import Field
 from stillscan.errors import InputError
 from stillscan.io.scan import FLIP_XY
 
+_HEADER_BYTES = 2**16
+
 
 def lps_from_grid(affine: NDArray[np.float64]) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The matrix and offset that take a place on a scan's grid, (z, y, x) in mm, to (x, y, z) in LPS."""
@@ -31,7 +33,9 @@ def write_transforms(field: Field, affine: NDArray[np.float64], folder: Path) ->
         image.SetSpacing(field.grid.spacing_mm[::-1])
         image.SetOrigin((directions @ field.grid.origin_mm + offset).tolist())
         image.SetDirection(directions[:, ::-1].ravel().tolist())
-        sitk.WriteTransform(sitk.DisplacementFieldTransform(image), str(folder / f"frame_{frame:03d}.h5"))
+        path = folder / f"frame_{frame:03d}.h5"
+        path.write_bytes(bytes(vectors.nbytes + _HEADER_BYTES))  # HDF5 crashes on a full disk, where this raises
+        sitk.WriteTransform(sitk.DisplacementFieldTransform(image), str(path))
 
 
 def grid_from_lps(points_mm: NDArray[np.float64], affine: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -42,7 +42,7 @@ class Orientation:
         return (turned.flip([axis - 3 for axis in self.flips]) if self.flips else turned).contiguous()
 
     def turn_grid(self, grid: Grid) -> Grid:
-        return Grid(*(tuple(values[axis] for axis in self.order) for values in (grid.shape, grid.spacing_mm)))
+        return Grid(tuple(grid.shape[axis] for axis in self.order), tuple(grid.spacing_mm[axis] for axis in self.order))
 
     def restore(self, field: Field) -> Field:
         """A field whose nodes span the turned scan, as a field of the stored scan."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -28,7 +27,7 @@ from stillscan.errors import InputError, describe_error
 from stillscan.io.reading import read_series
 from stillscan.io.scan import Scan
 from stillscan.reporting import blocks
-from stillscan.reporting.evaluation import check_output_is_free, write_evaluation
+from stillscan.reporting.evaluation import check_output_is_free, exit_on_failure, print_ending, write_evaluation
 
 TASK = "ctp evaluate"
 TABLES = ("scores", "by_dose", "by_method", "failures")
@@ -97,12 +96,7 @@ class SeriesEvaluator:
 
     def run_and_report(self) -> None:
         """For the config's ``run``: prints the main figures, and ends the program with status 1 if a case failed."""
-        try:
-            status = print_evaluation(self.run(), Path(str(self.output_dir)))
-        except InputError as error:
-            sys.exit(f"stillscan: {error}")
-        if status:
-            sys.exit(status)
+        exit_on_failure(lambda: print_evaluation(self.run(), Path(str(self.output_dir))))
 
     def _variants(self) -> dict[str, dict[str, Any]]:
         chosen, models = {}, Path(self.bundle_root) / "models"
@@ -159,12 +153,8 @@ def _score(case: Case, methods: Mapping[str, Method]) -> tuple[Table, list[Marku
 
 def print_evaluation(evaluation: dict[str, Any], out: Path) -> int:
     """Prints the main figures to stdout and failures to stderr, and returns the exit status."""
-    tables = evaluation["tables"]
     forms = {"tre_mean_mm": "TRE {:.2f} mm", "aorta_r": "r in the aorta {:.3f}", "folded_pct": "{:.2f}% folded"}
-    for row in tables["by_method"]:
+    for row in evaluation["tables"]["by_method"]:
         figures = ", ".join(form.format(row[key]) for key, form in forms.items() if row.get(key) is not None)
         print(f"{', '.join(filter(None, (row['motion'], row['method'])))}: {figures}")
-    print(f"See {out / 'report.html'}")
-    for failure in tables.get("failures", ()):
-        print(f"stillscan: {failure['error']}", file=sys.stderr)
-    return int("failures" in tables)
+    return print_ending(evaluation, out)

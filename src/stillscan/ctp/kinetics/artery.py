@@ -56,7 +56,7 @@ def blood_pools(overview: Pooled) -> tuple[Tensor, Tensor]:
 
 
 def find_artery(overview: Pooled, times_s: Tensor) -> Tensor:
-    """The brighter half (z, y, x) of the blood pools that peak last: the aorta, or else the left ventricle."""
+    """The brighter half (z, y, x) of the blood pools that peak last: the aorta, and often some left ventricle."""
     pools, gain = blood_pools(overview)
     if not pools.any():
         raise InputError("no blood pool with a bolus of contrast was found: give the artery with --artery MASK")
@@ -71,8 +71,11 @@ def find_artery(overview: Pooled, times_s: Tensor) -> Tensor:
 
 
 def find_wall(overview: Pooled, artery: ArterialInput) -> Tensor:
-    """Voxels (z, y, x) that may be heart wall: soft tissue that enhances a little, near a blood pool but not at it."""
+    """Voxels (z, y, x) that may be wall of the left heart: soft tissue that enhances a little, near a late pool."""
     pools, gain = blood_pools(overview)
+    if pools.any():
+        peaks = overview.series_hu.argmax(0)
+        pools = pools & (peaks >= (peaks[pools].float().quantile(0.05) + artery.peak_frame) / 2 - 0.25)
     pixel_mm = overview.grid.spacing_mm[2]
     seen = overview.valid.flatten(1).any(1)
     start = overview.series_hu[seen][: artery.baseline_frames].mean(0)

@@ -101,7 +101,7 @@ def _write_report(
     z, artery_z, first = busiest_slice(maker.wall), busiest_slice(result.artery_mask), maker.artery.baseline_frames
     baseline = valid_mean(series[:first, z].float(), valid[:first, z], 0)
     wall = maker.wall_hu
-    curves = {"Arterial input": maker.artery.enhancement_hu, "Wall near the blood pools": wall - wall[:first].nanmean()}
+    curves = {"Arterial input": maker.artery.enhancement_hu, "Wall of the left heart": wall - wall[:first].nanmean()}
     labels = {
         "The artery was": facts["artery"],
         "Arterial peak (HU)": facts["arterial_peak_hu"],
@@ -115,9 +115,9 @@ def _write_report(
         "Arterial input": [
             blocks.row(
                 blocks.image(source, f"Slice {artery_z} at the arterial peak, with the artery in red.", aspect=aspect),
-                blocks.figure(
-                    curve_plots(maker.times_s, {title: {"Enhancement": curve} for title, curve in curves.items()}),
-                    "The artery's mean and the wall's median, less their baselines.",
+                *(
+                    blocks.figure(curve_plots(maker.times_s, {title: {"": curve}}), "Enhancement over the baseline.")
+                    for title, curve in curves.items()
                 ),
             )
         ],

@@ -9,7 +9,7 @@ from torch import Tensor
 from stillscan.ctp.kinetics.artery import ArterialInput
 
 CAPILLARY_S = 2.5
-CAPILLARY_RANGE_S = np.arange(1.0, 5.1, 0.2)
+CAPILLARY_RANGE_S = np.linspace(1.5, 3.5, 11)
 EXTRACTION = 0.58
 DELAY_S, DELAY_SPREAD_S = 1.0, 1.0
 WASHOUT_PER_S, WASHOUT_SPREAD_PER_S = 0.05, 0.02

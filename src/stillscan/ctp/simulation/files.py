@@ -87,7 +87,7 @@ class Simulation:
             return {**self._write_study(chest_subject(still, seed, device=device), seed, folder), "subject": name}
         deform = RandDeformSeries(self.motion, largest_mm=self.largest_mm)
         deform.set_random_state(seed)
-        write_scan(Scan.from_tensor(deform(still.to_tensor().to(device))), folder / "simulated.nii.gz")
+        write_scan(Scan.from_tensor(deform(still.to_tensor())), folder / "simulated.nii.gz")
         write_scan(still, folder / "truth" / "still.nii.gz")
         assert deform.correction is not None
         write_transforms(deform.correction, still.affine, folder / "truth" / "transforms")

@@ -19,6 +19,8 @@ from stillscan.ctp.simulation.overlay import chest_subject
 from stillscan.ctp.simulation.study import deform
 from stillscan.io.scan import Scan
 
+TIMES_S = tuple(1.5 * frame for frame in range(24))
+
 
 class RandDeformSeries(RandomizableTransform):
     """Deform each frame but the first by a known random field.
@@ -73,7 +75,7 @@ class RandDeformSeriesd(RandomizableTransform, MapTransform):
         self.deform, self.correction_key = RandDeformSeries(motion, largest_mm=largest_mm, prob=prob), correction_key
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        self.deform.set_random_state(self.R.randint(2**31)).randomize()
+        self.deform.set_random_state(self.R.randint(2**31)).randomize(None)
         moved = {key: self.deform(data[key], randomize=False) for key in self.keys}
         return {**data, **moved, self.correction_key: self.deform.correction}
 
@@ -84,7 +86,7 @@ class RandContrastd(RandomizableTransform, MapTransform):
     The series' axes point to the patient's left, back and head, whatever the input's did.
     """
 
-    def __init__(self, keys: KeysCollection, times_s: Sequence[float] = tuple(1.5 * n for n in range(24))) -> None:
+    def __init__(self, keys: KeysCollection, times_s: Sequence[float] = TIMES_S) -> None:
         MapTransform.__init__(self, keys)
         RandomizableTransform.__init__(self)
         self.times_s = tuple(times_s)

@@ -77,7 +77,9 @@ class SliceBatches:
         motion = Field(motion.shift_mm * strength, motion.grid)
         poses = torch.cat([motion.shift_mm, motion.shift_mm[:1].expand_as(motion.shift_mm)])
         moving, reference = _deform_in_plane(still.repeat(2, 1, 1, 1), self.grid, Field(poses, motion.grid)).chunk(2)
-        levels = upload([[[noise_at(rng.uniform(*self.dose_ma))]] for _ in range(count)], self.device)
+        levels = upload(
+            [[[noise_at(rng.uniform(min(self.dose_ma), max(self.dose_ma)))]] for _ in range(count)], self.device
+        )
         native = moving.new_empty(()).expand(self.frames, count, 2 * self.size, 2 * self.size)
         seen = moving + levels * functional.avg_pool2d(scanner_noise(native, 1.0, rng), 2)
         return SliceBatch(seen, moving, lambda warped: reference, self.grid), motion

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 import torch
@@ -20,6 +21,9 @@ from stillscan.ctp.slicewise.stopping import StoppingRule
 @dataclass(frozen=True, kw_only=True)
 class CaseFitting:
     """A real series has no undeformed twin, so the reference of the loss is the warped series' own low-rank part.
+
+    Interpolation smooths noise most at half a pixel, so the loss would reward such shifts where nothing moved. The
+    frames are therefore compared at places that are scattered evenly over each pixel.
 
     Attributes:
         tiles: how many square pieces of slices are fitted: those that change most over time.
@@ -39,16 +43,18 @@ class CaseFitting:
     def __call__(self, network: MultiScaleNetwork, series_hu: Tensor, grid: Grid, fixed: int) -> MultiScaleNetwork:
         """A fitted copy of the network."""
         smooth = functional.avg_pool2d(series_hu, 3, 1, 1, count_include_pad=False)
-        projector = self._projector(smooth)
+        reference = partial(torch.tensordot, self._projector(smooth), dims=1)
         size = min(self.size, *grid.shape[1:])
         change = functional.avg_pool2d(smooth.std(0).clamp_max(60.0), size, ceil_mode=True)
         busiest = change.flatten().topk(min(self.tiles, change.numel())).indices
-        batches = []
+        batches, generator = [], torch.Generator().manual_seed(0)
+        pixel_mm = torch.tensor([0.0, *grid.spacing_mm[1:]]).view(3, 1, 1, 1)
         for z, row, column in torch.stack(torch.unravel_index(busiest, change.shape), 1).tolist():
             top, left = min(row * size, grid.shape[1] - size), min(column * size, grid.shape[2] - size)
             seen, moving = (each[:, z, None, top : top + size, left : left + size] for each in (series_hu, smooth))
             tile = Grid.of(seen, grid.spacing_mm)
-            batches.append(SliceBatch(seen, moving, lambda warped: torch.tensordot(projector, warped, 1), tile, fixed))
+            dither_mm = (torch.rand(3, *tile.shape, generator=generator) - 0.5) * pixel_mm
+            batches.append(SliceBatch(seen, moving, reference, tile, fixed, dither_mm.to(seen.device)))
 
         network = copy.deepcopy(network).requires_grad_()
         optimizer = torch.optim.Adam(network.parameters(), self.learning_rate)

@@ -64,6 +64,7 @@ class SliceBatch:
         moving_hu: the same with less noise, which the loss warps.
         reference: gives, for the warped slices, what they should be.
         fixed: the frame that stays where it is.
+        dither_mm: offsets (3, n, y, x) of the places at which all frames are compared.
     """
 
     seen_hu: Tensor
@@ -71,6 +72,7 @@ class SliceBatch:
     reference: Callable[[Tensor], Tensor]
     grid: Grid
     fixed: int = 0
+    dither_mm: Tensor | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ class SlicewiseLoss:
         scales = network.scales(as_slices(batch.seen_hu), batch.fixed)
         with torch.autocast(batch.seen_hu.device.type, enabled=False):
             field = as_field(scales[-1], batch.grid)
-            warped = field.warp(batch.moving_hu, batch.grid)
+            warped = Field(field.shift_mm + batch.dither_mm, batch.grid).warp(batch.moving_hu, batch.grid)
             reference = batch.reference(warped.detach())
             ncc, tec, smoothness = ncc_loss(warped, reference), tec_loss(warped, reference), diffusion(field, (1, 2))
             consistency = consistency_loss([scale * batch.grid.spacing_mm[2] for scale in scales])

@@ -18,8 +18,8 @@ from stillscan.ctp.slicewise.network import MultiScaleNetwork
 
 NODE_MM = 4.0
 CONTEXT_MM = 15.0
-STILL_MM = 0.5
-"""Noise alone gives shifts of up to about this much. A series with no larger one is left as it is."""
+STILL_MM, STILL_RMS_MM = 1.0, 0.4
+"""Noise and contrast alone give shifts below these, in any frame and over time. Such a series is left as it is."""
 
 
 class SlicewiseMethod:
@@ -64,7 +64,8 @@ class SlicewiseMethod:
             slices = tqdm(as_slices(series).split(1), "slices", unit="slice", leave=False, disable=None)
             field = as_field(torch.cat([network(one, reference) for one in slices]), working)
         field = field if self.fusion is None else self.fusion(field)
-        if (field.shift_mm.norm(dim=1) * (series[reference] > TISSUE_HU)).max() < STILL_MM:
+        squares = field.shift_mm.square().sum(1) * (series[reference] > TISSUE_HU)
+        if squares.max() < STILL_MM**2 and squares.mean(0).max() < STILL_RMS_MM**2:
             return Field.zeros(len(field), grid.coarsened(NODE_MM), series.device)
         return field.on(grid.coarsened(NODE_MM))
 
