@@ -38,24 +38,19 @@ def _log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 
 
 def draw_subject(rng: np.random.Generator, scale: Scale, device: torch.device) -> Tensor:
-    """A phantom on a coarse grid, stretched, faded and blurred beyond what the phantom itself varies.
-
-    Returns what moves with the limb, and the noise, which in a scanner does not: (2, z, y, x). A prior that saw noise
-    move would take streaky noise for a turn.
-    """
+    """A phantom on a coarse grid, stretched, faded and blurred beyond what the phantom itself varies."""
     pixel_mm = _log_uniform(rng, *scale.pixel_mm)
     voxel_mm = float(np.clip(pixel_mm / 2, 0.055, 0.16))
     factors = pixel_mm / voxel_mm * np.exp(rng.uniform([-0.2, -0.12, -0.12], [0.35, 0.12, 0.12]))
-    phantom = draw_phantom(
+    hu = draw_phantom(
         str(rng.choice(list(ANATOMY), p=SITE_SHARES)),
         seed=int(rng.integers(10**6, 2**31)),
         slices=math.ceil(SLICES * factors[0]),
         voxel_mm=voxel_mm,
         margin_mm=max(4.0, 0.57 * scale.canvas * pixel_mm - 4.5),
         device=device,
-    )
-    hu, noise = (shrink(part, factors.tolist())[:SLICES] for part in (phantom.hu - phantom.noise_hu, phantom.noise_hu))
-    noise *= rng.uniform(0.5, 1.4)
+    ).hu
+    hu = shrink(hu, factors.tolist())[:SLICES]
     knots = torch.as_tensor(rng.normal(size=(1, 2, 2, 9, 9)), dtype=torch.float32, device=device)
     fading, patches = functional.interpolate(knots, hu.shape, mode="trilinear")[0]
     hu = torch.where(hu > 0, hu * torch.exp(rng.uniform(0, 0.45) * fading - rng.uniform(0, 0.4)), hu)
@@ -64,11 +59,13 @@ def draw_subject(rng: np.random.Generator, scale: Scale, device: torch.device) -
         near = functional.max_pool2d((functional.avg_pool2d(hu, 3, 1, 1) > 500).float(), width, 1, width // 2)
         near = functional.avg_pool2d(near, width, 1, width // 2, count_include_pad=False) + 0.1 * patches
         kept = ((near - 0.5) * width + 0.5).clamp(0, 1)
-        hu, noise = hu * kept + (1 - kept) * float(rng.choice([-1000, -1000, 0])), noise * kept
+        hu = hu * kept + (1 - kept) * float(rng.choice([-1000, -1000, 0]))
     softened = functional.avg_pool3d(hu[None], 3, 1, 1, count_include_pad=False)[0]
-    hu = torch.lerp(hu, softened, max(0.0, rng.uniform(-0.3, 0.7)) * min(1.0, (0.12 / pixel_mm) ** 2))
-    carried = max(0.0, rng.uniform(-1, 0.6))  # as in a scan whose motion was simulated
-    return torch.stack([hu + carried * noise.roll(SLICES // 2, 0), math.sqrt(1 - carried**2) * noise])
+    hu = torch.lerp(hu, softened, max(0.0, rng.uniform(-0.4, 0.6)) * min(1.0, (0.12 / pixel_mm) ** 2))
+    grain = torch.randn(
+        hu.shape, device=device, generator=torch.Generator(device).manual_seed(int(rng.integers(2**31)))
+    )
+    return hu + (grain - 0.6 * functional.avg_pool2d(grain, 3, 1, 1)) * max(0.0, rng.uniform(-8, 12)) / pixel_mm
 
 
 def draw_error(rng: np.random.Generator, scale: Scale) -> Trajectory:
@@ -94,24 +91,23 @@ def draw_error(rng: np.random.Generator, scale: Scale) -> Trajectory:
 
 def _crop(rng: np.random.Generator, subject: Tensor, canvas: int) -> Tensor:
     """A turned and mirrored square of the subject, more often near its middle."""
-    top, left = (round((size - canvas) * rng.beta(2, 2)) for size in subject.shape[2:])
-    square = subject[..., top : top + canvas, left : left + canvas]
-    square = square.flip([axis for axis in (1, 2, 3) if rng.random() < 0.5])
+    top, left = (round((size - canvas) * rng.beta(2, 2)) for size in subject.shape[1:])
+    square = subject[:, top : top + canvas, left : left + canvas].flip(
+        [axis for axis in range(3) if rng.random() < 0.5]
+    )
     return square.mT if rng.random() < 0.5 else square
 
 
 def rescan(rng: np.random.Generator, subjects: list[Tensor], scale: Scale, count: int) -> tuple[Tensor, Tensor]:
     """Standardised slabs (count, slices, y, x) that share one trajectory, and their artefacts."""
-    crops = [_crop(rng, subjects[i], scale.canvas) for i in rng.integers(len(subjects), size=count)]
-    still, noise = torch.stack(crops, 1)
-    level = still.flatten(1)[:, ::37].median(1).values[:, None, None, None]
-    spread = (still + noise).std((1, 2, 3), keepdim=True).clamp_min(150)
-    still, noise = (still - level) / spread, noise / spread
+    still = torch.stack([_crop(rng, subjects[i], scale.canvas) for i in rng.integers(len(subjects), size=count)])
+    level, spread = still.flatten(1)[:, ::37].median(1).values, still.flatten(1).std(1).clamp_min(150)
+    still = (still - level[:, None, None, None]) / spread[:, None, None, None]
     projector = isolated_projector(still[0])
     sinograms = projector.project(isolate(still.flatten(0, 1), 0.0))
     moved = RayMotion(projector, draw_error(rng, scale), (1.0, 1.0)).move(sinograms)
     artefact = release(projector.reconstruct(moved - sinograms)).unflatten(0, (count, SLICES))[:, SPARE:-SPARE]
-    return ((still + noise)[:, SPARE:-SPARE] + artefact).half(), artefact.half()
+    return (still[:, SPARE:-SPARE] + artefact).half(), artefact.half()
 
 
 class PriorBatches:
