@@ -1,7 +1,7 @@
 """Does default correction ever make a scan worse? Prints one CSV row for each random simulated case.
 
-Cases are phantoms of five sites that were not trained on, 24 slices each, with any kind of motion from 0.05 mm and
-0.1° to 2 mm and 5°. Every tenth is still. PSNR is taken in the bone, after a Gaussian of 0.8 voxels, with no alignment.
+Cases are phantoms of five sites that were not trained on, 20 slices of 82 µm each, with any kind of motion from 0.05 mm
+and 0.1° to 2 mm and 5°. Every tenth is still. PSNR is taken in the bone, after a Gaussian of 0.8 voxels, unaligned.
 """
 
 import argparse
@@ -16,7 +16,7 @@ from stillscan.hrpqct.simulator.protocols import ScannerProtocol
 from stillscan.hrpqct.simulator.rescan import rescan
 from stillscan.io.scan import Scan
 
-SPARE = 8
+SPARE = 4
 
 
 def psnr_db(scan, still, bone):
@@ -34,7 +34,10 @@ def main(cases):
         site = str(rng.choice(list(ANATOMY)))
         kind = str(rng.choice(ScannerProtocol.motions[1:-1])) if case % 10 else "none"
         protocol = ScannerProtocol(motion=kind, shift_mm=(0.05, 2.0), angle_deg=(0.1, 5.0))
-        phantom, kept = draw_phantom(site, seed=1000 + case, slices=24 + 2 * SPARE, device=device), slice(SPARE, -SPARE)
+        phantom, kept = (
+            draw_phantom(site, seed=1000 + case, slices=20 + 2 * SPARE, voxel_mm=0.082, device=device),
+            slice(SPARE, -SPARE),
+        )
         moved = (
             rescan(phantom.hu - phantom.noise_hu, phantom.spacing_mm, protocol.draw(rng), protocol) + phantom.noise_hu
         )

@@ -160,7 +160,7 @@ def border_level(volume: Tensor) -> float:
 
 
 def isolate(volume: Tensor, level: float) -> Tensor:
-    """Slices-last images of a (z, y, x) volume that fade from its edge to zero, so that a crop is no object's outline."""
+    """Slices-last images of a (z, y, x) volume that fade from its edge to zero, so that a crop is no outline."""
     padded = functional.pad(volume.float()[None] - level, (MARGIN,) * 4, mode="replicate")[0]
     fade = torch.sin(torch.arange(0.5, MARGIN, device=volume.device) * (math.pi / 2 / MARGIN)) ** 2
     padded[:, :MARGIN] *= fade[:, None]

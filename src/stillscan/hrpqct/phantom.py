@@ -171,7 +171,7 @@ def _soft_tissue(canvas: _Canvas, depth_mm: Tensor) -> Tensor:
 
 
 def _scanned(canvas: _Canvas, hu: Tensor) -> tuple[Tensor, Tensor]:
-    """The image with the scanner's blur, and noise that is ramp-filtered and streaky in a direction that varies with place."""
+    """The image with the scanner's blur, and noise that is ramp-filtered and streaky in varying directions."""
     blur_mm = canvas.uniform(0.052, 0.072)
     fy = torch.fft.fftfreq(hu.shape[1], canvas.voxel_mm, device=canvas.device)[:, None]
     fx = torch.fft.rfftfreq(hu.shape[2], canvas.voxel_mm, device=canvas.device)

@@ -119,5 +119,5 @@ class Projector:
 
 @lru_cache(maxsize=4)
 def projector_for(shape: tuple[int, int], device: torch.device, views: int | None = None) -> Projector:
-    """A shared projector, by default with the views that an object filling the image needs up to 0.45 cycles a pixel."""
+    """A shared projector, by default with views enough for 0.45 cycles a pixel throughout the image."""
     return Projector(shape, views or 2 * math.ceil(0.45 * math.pi * max(shape) / 2), device)

@@ -11,6 +11,15 @@ from scipy import linalg
 from stillscan.hrpqct.refocus.level import Evidence, Level
 from stillscan.hrpqct.trajectory import SOURCE_MM, Trajectory
 
+GAIN, MOMENTUM = 1.2, 0.6
+"""The prior shows only a part of the artefact, so steps go further than it says."""
+
+CALM, SLOW = 4e-4, 10.0
+"""The price of movement. Above ``SLOW`` pixels a scan it grows with the speed, not its square, to spare steps."""
+
+DAMPING, STIFFNESS = 0.05, 2e-5
+"""Resistance to a round's step, and to its slope. They steady the fit and do not move where it ends."""
+
 
 @dataclass(frozen=True)
 class Stage:
@@ -20,9 +29,7 @@ class Stage:
         moments: poses in the trajectory.
         pixels: how much the prior looks at in a round, in whole slices and at least one.
         settling: the last rounds, whose results are averaged, since each saw other slices.
-        gain, momentum: the prior shows only a part of the artefact, so steps go further than it says.
-        calm: the price of movement. It is paid on the speed, so that a sudden step costs no more than a slow one.
-        calm_turn: how much dearer a turn is than the shift that would change the image as much.
+        turn_price: how much dearer a turn is than the shift that would change the image as much.
     """
 
     pixel_mm: float
@@ -30,34 +37,28 @@ class Stage:
     rounds: int
     pixels: int
     settling: int = 1
-    gain: float = 1.2
-    momentum: float = 0.6
-    calm: float = 4e-4
-    calm_turn: float = 6.0
-    slow: float = 10.0
-    damping: float = 0.05
-    stiffness: float = 2e-5
+    turn_price: float = 6.0
 
 
 def improve(trajectory: Trajectory, evidence: Evidence, stage: Stage) -> Trajectory:
     """One Gauss-Newton step, with the price of movement reweighted about the present speeds."""
-    curvature, pull, poses = evidence.curvature, stage.gain * evidence.pull, trajectory.poses
+    curvature, pull, poses = evidence.curvature, GAIN * evidence.pull, trajectory.poses
     moments = len(poses)
     cross = curvature[:, :2, 3].mean(0)
     turn_mm2 = max(curvature[:, 3, 3].mean() - 2 * cross @ cross, 1e-6)  # a degree about the bone's own centre
-    weights = np.array([1, 1, 1, stage.calm_turn * turn_mm2])
+    weights = np.array([1, 1, 1, stage.turn_price * turn_mm2])
     squares = (np.diff(poses, axis=0) * moments / stage.pixel_mm) ** 2 * np.array([1, 1, 1, turn_mm2])
     in_plane = squares[:, [0, 1, 3]].sum(1)
     speeds = np.stack([in_plane, in_plane, squares.sum(1), in_plane], 1)
-    ties = stage.calm / stage.slow / np.sqrt(speeds / stage.slow**2 + 1) * moments**2 * weights
+    ties = CALM / SLOW / np.sqrt(speeds / SLOW**2 + 1) * moments**2 * weights
     tension = np.diff(ties * np.diff(poses, axis=0), axis=0, prepend=0, append=0)
-    ties = ties + stage.stiffness * moments**2 * weights
+    ties = ties + STIFFNESS * moments**2 * weights
 
     bands = np.zeros((5, moments, 4))
     for below in range(4):
         bands[below, :, : 4 - below] = np.diagonal(curvature[:, :4, :4], -below, 1, 2)
     padded = np.pad(ties, ((1, 1), (0, 0)))
-    bands[0] += padded[1:] + padded[:-1] + stage.damping * np.array([1, 1, 1, turn_mm2])
+    bands[0] += padded[1:] + padded[:-1] + DAMPING * np.array([1, 1, 1, turn_mm2])
     bands[4] = -padded[1:]
     step = linalg.solveh_banded(bands.reshape(5, -1), (pull[:, :4] + tension).ravel(), lower=True).reshape(-1, 4)
 
@@ -79,9 +80,7 @@ def fit(
     path = [replace(start, poses=start.at(np.linspace(0, 1, stage.moments)))] * 2
     seen = []
     for turn in range(first_turn, first_turn + stage.rounds):
-        ahead = replace(
-            path[-1], poses=_within_reach(path[-1].poses + stage.momentum * (path[-1].poses - path[-2].poses))
-        )
+        ahead = replace(path[-1], poses=_within_reach(path[-1].poses + MOMENTUM * (path[-1].poses - path[-2].poses)))
         seen.append(level.examine(ahead, level.choose(stage.pixels, turn, ahead), turn))
         path.append(improve(ahead, seen[-1], stage))
         progress()

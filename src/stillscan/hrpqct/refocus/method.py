@@ -18,7 +18,7 @@ from stillscan.hrpqct.refocus.level import Evidence, Level
 from stillscan.hrpqct.refocus.region import Region
 from stillscan.hrpqct.trajectory import Trajectory
 
-COARSE = Stage(pixel_mm=0.24, moments=91, rounds=6, pixels=30_000, calm_turn=40.0)
+COARSE = Stage(pixel_mm=0.24, moments=91, rounds=6, pixels=30_000, turn_price=40.0)
 FINE = Stage(pixel_mm=0.12, moments=181, rounds=6, pixels=50_000, settling=2)
 FINAL = Stage(pixel_mm=0.12, moments=241, rounds=16, pixels=60_000, settling=6)
 
