@@ -51,7 +51,6 @@ def estimate_motion(
     reference: int = 0,
     focus: Tensor | None = None,
     padding: Tensor | None = None,
-    start: Field | None = None,
     settings: Settings = DEFAULTS,
 ) -> Estimate:
     """Find the motion of a series (t, z, y, x) on ``grid``, on the series' device.
@@ -61,12 +60,10 @@ def estimate_motion(
         reference: the frame whose pose the result starts from. It plays no part in the match.
         focus: (z, y, x), true where the match counts. Away from it the field fades.
         padding: (z, y, x), true where nothing was measured.
-        start: a first estimate, in place of the search.
     """
     finest = Volumes.of(series_hu, grid, settings.stages[-1], focus=focus, padding=padding)
     pyramid = [finest.reduced(stage).edges(stage) for stage in settings.stages[:-1]]
-    if start is None:
-        start = search_shifts(pyramid[0], settings.stages[0].side // 2)
+    start = search_shifts(pyramid[0], settings.stages[0].side // 2)
     motion = GroupMotion(start.on(grid.coarsened(settings.knot_mm / 2)), settings)
     for stage, edges in zip(settings.stages, [*pyramid, finest.edges(settings.stages[-1])], strict=True):
         patches, nodes = Patches(edges, stage.side), grid.coarsened(max(NODE_MM, 2 * edges.grid.spacing_mm[2]))
