@@ -36,15 +36,15 @@ METHODS = ("uncorrected", *MODELS, "unmix")
 PROTOCOL = PaperProtocol(off_axis_mm=10.0)
 
 
-def config(model, **settings):
-    """The paper's layout at half its width."""
+def config(model, width, **settings):
+    """The paper's layout, whose own width is 64."""
     variant, sites = MODELS[model]
     if variant == "gan_circle":
-        layout = {"widths": [32, 32, 24, 24, 24, 16, 16, 16, 16, 16, 8, 8]}
+        layout = {"widths": [share * width // 4 for share in (4, 4, 3, 3, 3, 2, 2, 2, 2, 2, 1, 1)]}
     else:
-        layout = {"widths": [32, 64, 128, 256], "key_step": 8, "residual_blocks": 0}
+        layout = {"widths": [width << level for level in range(4)], "key_step": 8, "residual_blocks": 0}
     settings |= {f"network_def#{name}": value for name, value in layout.items()}
-    settings |= {"train#batches#pair_steps": 5, "train#batches#subject_steps": 25}
+    settings = {"train#batches#pair_steps": 5, "train#batches#subject_steps": 25, **settings}
     return parse_config(
         HRPQCT, ["train", "paper_protocol", variant], sites=sites, learning_rate=0.001, warmup_steps=30, **settings
     )
@@ -74,7 +74,9 @@ def cases(count, still, moved):
 def trained(model, arguments):
     torch.manual_seed(0)
     settings = {"epochs": 1, "epoch_length": arguments.steps, "val_cases": 1, **json.loads(arguments.settings)}
-    parser = config(model, output_dir=arguments.out / model, vgg=arguments.vgg, resume=True, **settings)
+    parser = config(
+        model, arguments.width, output_dir=arguments.out / model, vgg=arguments.vgg, resume=True, **settings
+    )
     trainer = parser.get_parsed_content("train#trainer")
     trainer.run()
     return trainer.network.eval()
@@ -101,6 +103,7 @@ if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     options.add_argument("--out", type=Path, required=True)
     options.add_argument("--steps", type=int, default=600)
+    options.add_argument("--width", type=int, default=32)
     options.add_argument("--cases", type=int, default=8, help="for each site and each still scan")
     options.add_argument("--models", nargs="+", choices=METHODS, default=METHODS, metavar="MODEL")
     options.add_argument("--engine", choices=("fourier", "astra"), default="fourier", help="makes the cases")

@@ -56,6 +56,7 @@ class SimulatedPairs:
     Args:
         patch: the side of the patches, which are cut at native resolution around points of bone.
         resize: the paper's protocol instead: the whole box around the bone, resized to ``patch``.
+        crop: train on random squares of this side within the patches, which is cheaper on a CPU.
         pool: simulated slabs that are held at a time. One is replaced every ``pair_steps`` steps.
         subject_steps: a new subject is drawn this often.
         still_share: the share of slabs without motion, from which the network learns to leave those alone.
@@ -70,6 +71,7 @@ class SimulatedPairs:
         batch_size: int = 4,
         patch: int = 192,
         resize: bool = False,
+        crop: int | None = None,
         pool: int = 64,
         pair_steps: int = 3,
         subject_steps: int = 18,
@@ -78,7 +80,7 @@ class SimulatedPairs:
     ) -> None:
         self.subjects, self.protocol, self.engine, self.seed = subjects, protocol, engine, seed
         self.batch_size, self.patch, self.resize, self.still_share = batch_size, patch, resize, still_share
-        self.pool, self.pair_steps, self.subject_steps = pool, pair_steps, subject_steps
+        self.crop, self.pool, self.pair_steps, self.subject_steps = crop, pool, pair_steps, subject_steps
         self._subject = lru_cache(maxsize=16)(self._draw_subject)
         self._pairs: dict[int, tuple[Tensor, np.ndarray]] = {}
 
@@ -99,6 +101,9 @@ class SimulatedPairs:
         corner = rng.choice(bone) - rng.integers(self.patch // 8, 7 * self.patch // 8, 2)
         top, left = np.clip(corner, 0, np.subtract(pair.shape[2:], self.patch)).tolist()
         patches = pair[:, int(rng.integers(pair.shape[1])), top : top + self.patch, left : left + self.patch]
+        if self.crop:
+            top, left = ((self.patch - self.crop) * rng.beta(2, 2, 2)).astype(int).tolist()
+            patches = patches[:, top : top + self.crop, left : left + self.crop]
         return patches.mT if rng.random() < 0.15 else patches  # most files keep the scanner's orientation
 
     def __call__(self, rng: np.random.Generator, step: int) -> tuple[Tensor, Tensor]:
