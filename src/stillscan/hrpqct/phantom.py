@@ -139,7 +139,8 @@ def _trabeculae(canvas: _Canvas, site: Site, beneath_mm: Tensor) -> Tensor:
         torch.fft.fftfreq(sizes[1])[:, None],
         torch.fft.rfftfreq(sizes[0]),
     )
-    squared = sum(((6 * math.pi * f) ** 2).to(canvas.device) for f in frequency)
+    along_z, along_y, along_x = (((6 * math.pi * f) ** 2).to(canvas.device) for f in frequency)
+    squared = along_z + along_y + along_x
     band = squared**0.75 * torch.exp(-squared / 2)
     fields = torch.fft.irfftn(torch.fft.rfftn(canvas.noise(6, *sizes[::-1]), dim=(1, 2, 3)) * band, dim=(1, 2, 3))
     grid = place * 6 / place.new_tensor(sizes)

@@ -53,7 +53,7 @@ def _pictures(
         before, after = before[box], after[box]
     contrast = framing.bone - framing.tissue
     grey = (framing.tissue - 0.3 * contrast, framing.bone + 0.1 * contrast)
-    views = {f"Slice {first + len(before) // 2}": (np.s_[len(before) // 2], 1.0)}
+    views: dict[str, tuple[Any, float]] = {f"Slice {first + len(before) // 2}": (np.s_[len(before) // 2], 1.0)}
     if len(before) >= 16:
         views["A cut along the axis"] = (np.s_[:, before.shape[1] // 2], spacing_mm[0] / spacing_mm[2])
     rows = []

@@ -42,3 +42,7 @@ def test_the_seam_is_where_a_drift_breaks():
     turned = with_likeliest_seam(along(2, (CLOCK + 0.5) % 1), evidence())
     assert turned.seam_deg == 90
     assert np.allclose(turned.poses[:, 2], CLOCK - 0.5, atol=0.03)
+
+
+def test_a_twitch_that_ends_halfway_is_no_seam():
+    assert with_likeliest_seam(along(2, 0.6 * (abs(CLOCK - 0.38) < 0.12)), evidence()).seam_deg == 0

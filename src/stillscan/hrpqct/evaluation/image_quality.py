@@ -57,7 +57,7 @@ def image_quality(image: Tensor, reference: Tensor, data_range: float) -> dict[s
     step = max(1, (2**24 if image.is_cuda else 2**18) // (image.shape[-2] * image.shape[-1]))
     chunks = [values.reshape(-1, *image.shape[-2:]).split(step) for values in (image, reference)]
     return {
-        name: float(torch.cat([metric(*pair, data_range) for pair in zip(*chunks, strict=True)]).mean())
+        name: float(torch.cat([metric(found, truth, data_range) for found, truth in zip(*chunks, strict=True)]).mean())
         for name, metric in {"psnr_db": psnr, "ssim": ssim, "vif": vif}.items()
     }
 

@@ -43,9 +43,7 @@ class Stage:
 def improve(trajectory: Trajectory, evidence: Evidence, stage: Stage) -> Trajectory:
     """One Gauss-Newton step, with the price of movement reweighted about the present speeds."""
     curvature, pull, poses = evidence.curvature, GAIN * evidence.pull, trajectory.poses
-    moments = len(poses)
-    cross = curvature[:, :2, 3].mean(0)
-    turn_mm2 = max(curvature[:, 3, 3].mean() - 2 * cross @ cross, 1e-6)  # a degree about the bone's own centre
+    moments, turn_mm2 = len(poses), evidence.turn_mm2
     weights = np.array([1, 1, 1, stage.turn_price * turn_mm2])
     squares = (np.diff(poses, axis=0) * moments / stage.pixel_mm) ** 2 * np.array([1, 1, 1, turn_mm2])
     in_plane = squares[:, [0, 1, 3]].sum(1)

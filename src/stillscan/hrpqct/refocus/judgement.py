@@ -55,8 +55,8 @@ def beyond_axial_tolerance(trajectory: Trajectory, tolerance_mm: float) -> Traje
 
 
 def with_likeliest_seam(trajectory: Trajectory, evidence: Evidence) -> Trajectory:
-    """Move the seam by 90° if the path breaks there and is whole at its ends, as it is in a transposed file."""
-    turn_mm = np.sqrt(evidence.curvature[:, 3, 3].mean())
+    """Move the seam by 90° if the path breaks there and nowhere else, not even at its ends, as in a transposed file."""
+    turn_mm = np.sqrt(evidence.turn_mm2)
 
     def gap(before: float, after: float) -> float:
         x, y, z, degrees = np.diff(trajectory.at(np.array([before, after])), axis=0)[0]
@@ -64,7 +64,8 @@ def with_likeliest_seam(trajectory: Trajectory, evidence: Evidence) -> Trajector
         across = y * np.cos(heading) - x * np.sin(heading)
         return float(np.linalg.norm([across, z, degrees * turn_mm]))
 
-    if gap(0.5 - SUDDEN, 0.5 + SUDDEN) < 0.1 + 2.5 * gap(1 - SUDDEN, SUDDEN):
+    elsewhere = [gap(at - SUDDEN, at + SUDDEN) for at in np.arange(0.06, 0.95, 0.02) if abs(at - 0.5) > 2.5 * SUDDEN]
+    if gap(0.5 - SUDDEN, 0.5 + SUDDEN) < 0.1 + 2 * max(gap(1 - SUDDEN, SUDDEN), *elsewhere):
         return trajectory
     clock = trajectory.clock
     poses = trajectory.at(np.where(clock < 0.5, clock.clip(SUDDEN / 2) + 0.5, clock.clip(max=1 - SUDDEN / 2) - 0.5))

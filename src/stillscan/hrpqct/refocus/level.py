@@ -44,6 +44,12 @@ class Evidence:
     artefact: float
     darkness: float
 
+    @property
+    def turn_mm2(self) -> float:
+        """The squared shift that changes the image as much as a degree about the bone's own centre."""
+        cross = self.curvature[:, :2, 3].mean(0)
+        return max(float(self.curvature[:, 3, 3].mean() - 2 * cross @ cross), 1e-6)
+
 
 class Level:
     """A region on a grid of about ``pixel_mm``, standardised and projected once."""

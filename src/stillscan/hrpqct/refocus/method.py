@@ -103,7 +103,9 @@ class Refocus:
         coarse, fine = survey.levels
         trajectory = survey.trajectory
         if survey.score > LARGE_MM:
-            trajectory, _ = fit(coarse, trajectory, replace(COARSE, rounds=20, settling=3), lambda: None, COARSE.rounds)
+            price = min(COARSE.turn_price, 0.2 / survey.untouched.turn_mm2)  # a large bone shows its turns clearly
+            longer = replace(COARSE, rounds=20, settling=3, turn_price=price)
+            trajectory, _ = fit(coarse, trajectory, longer, lambda: None, COARSE.rounds)
         return fit(fine, trajectory, FINAL, progress, FINE.rounds)[0]
 
     def _verdict(self, status: Status, region: Region, score: float, trajectory: Trajectory) -> Verdict:

@@ -57,7 +57,7 @@ class ArtefactPrior(nn.Module):
         for layer in (self.head, *self.downs):
             nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
         self.tail.weight.data *= 0.05
-        self.to(memory_format=torch.channels_last)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, slices: Tensor) -> Tensor:
         rows, columns = slices.shape[-2:]
