@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stillscan.hrpqct.refocus.judgement import beyond_axial_tolerance, motion_score, with_likeliest_seam
+from stillscan.hrpqct.refocus.judgement import beyond_axial_tolerance, is_tremor, motion_score, with_likeliest_seam
 from stillscan.hrpqct.refocus.level import Evidence
 from stillscan.hrpqct.trajectory import Trajectory
 
@@ -46,3 +46,8 @@ def test_the_seam_is_where_a_drift_breaks():
 
 def test_a_twitch_that_ends_halfway_is_no_seam():
     assert with_likeliest_seam(along(2, 0.6 * (abs(CLOCK - 0.38) < 0.12)), evidence()).seam_deg == 0
+
+
+def test_a_tremor_is_told_from_a_step():
+    assert is_tremor(along(0, np.sin(20 * np.pi * CLOCK)))
+    assert not is_tremor(along(0, 1.0 * (CLOCK > 0.4)))

@@ -20,6 +20,14 @@ ENDS = 0.06
 """The share at each end of a scan where a sudden move displaces too few views to count as one."""
 
 
+def _quick_part(curves: np.ndarray) -> np.ndarray:
+    return curves - ndimage.gaussian_filter1d(curves, QUICK * len(curves), 0, mode="nearest")
+
+
+def is_tremor(trajectory: Trajectory) -> bool:
+    return bool(_quick_part(trajectory.across_mm).std() > 0.7 * trajectory.across_mm.std())
+
+
 def motion_score(trajectory: Trajectory, evidence: Evidence) -> float:
     """The RMS shift across the rays, in mm, that would disturb the bone's image as much as the whole trajectory.
 
@@ -29,7 +37,7 @@ def motion_score(trajectory: Trajectory, evidence: Evidence) -> float:
     clock = np.linspace(0, 1, len(evidence.curvature))
     poses = trajectory.at(clock)
     curvature = np.roll(evidence.curvature[:, :4, :4], -round(trajectory.seam_deg / 180 * len(clock)), 0)
-    parts = np.stack([poses, poses - ndimage.gaussian_filter1d(poses, QUICK * len(poses), 0, mode="nearest")])
+    parts = np.stack([poses, _quick_part(poses)])
     return float(np.sqrt(np.einsum("pmi,mij,pmj->m", parts, curvature, parts).mean().clip(0)))
 
 

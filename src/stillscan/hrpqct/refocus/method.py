@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from stillscan.errors import InputError
 from stillscan.hrpqct.refocus.fitting import Stage, fit
-from stillscan.hrpqct.refocus.judgement import beyond_axial_tolerance, motion_score, with_likeliest_seam
+from stillscan.hrpqct.refocus.judgement import beyond_axial_tolerance, is_tremor, motion_score, with_likeliest_seam
 from stillscan.hrpqct.refocus.level import Evidence, Level
 from stillscan.hrpqct.refocus.region import Region
-from stillscan.hrpqct.trajectory import Trajectory
+from stillscan.hrpqct.trajectory import SOURCE_MM, Trajectory
 
 COARSE = Stage(pixel_mm=0.24, moments=91, rounds=6, pixels=30_000, turn_price=40.0)
 FINE = Stage(pixel_mm=0.12, moments=181, rounds=6, pixels=50_000, settling=2)
@@ -99,9 +99,19 @@ class Refocus:
     def _score(self, trajectory: Trajectory, evidence: Evidence) -> float:
         return round(motion_score(beyond_axial_tolerance(trajectory, self.axial_tolerance_mm), evidence), 4)
 
+    def _with_better_fan(self, survey: _Survey) -> Trajectory:
+        """At the cortex, a tremor looks like the opposite tremor in the opposite fan. Trabeculae tell them apart."""
+        found, (coarse, fine) = survey.trajectory, survey.levels
+        other = Trajectory(0 * found.poses, -math.copysign(1 / SOURCE_MM, found.fan_per_mm), found.seam_deg)
+        for level, stage in ((coarse, COARSE), (fine, FINE)):
+            other, _ = fit(level, other, stage, lambda: None)
+        slices = fine.choose(FINAL.pixels, 0, found)
+        left, left_by_other = (fine.examine(path, slices, 0).artefact for path in (found, other))
+        return other if other.fan_per_mm * found.fan_per_mm < 0 and left_by_other < 0.9 * left else found
+
     def _refine(self, survey: _Survey, progress: Callable[[], object]) -> Trajectory:
         coarse, fine = survey.levels
-        trajectory = survey.trajectory
+        trajectory = self._with_better_fan(survey) if is_tremor(survey.trajectory) else survey.trajectory
         if survey.score > LARGE_MM:
             price = min(COARSE.turn_price, 0.2 / survey.untouched.turn_mm2)  # a large bone shows its turns clearly
             longer = replace(COARSE, rounds=20, settling=3, turn_price=price)
