@@ -68,6 +68,22 @@ def test_a_break_in_the_cortex_does_not_let_the_marrow_out():
     assert dice(find_compartments(as_scan(density)), "periosteal", TRUTH["periosteal"]) > 0.97
 
 
+@pytest.mark.parametrize("width", [4, 14, 30])
+def test_a_hole_in_the_cortex_does_not_cut_the_bone_in_two(width):
+    density = tube((24, 140, 140), plate=0)
+    density[10:14, :70, 70 - width // 2 : 70 + width // 2] = 0
+    bone = find_compartments(as_scan(density))
+    assert dice(bone, "periosteal", radius(density.shape) <= 60) > 0.98
+    assert not bone.notes
+
+
+def test_a_bone_with_a_broken_cortex_still_counts_as_the_larger():
+    shape = (4, 140, 260)
+    density = tube(shape, plate=0, centre=(70, 190)) + tube(shape, outer=48, centre=(70, 70))
+    density[:, :70, 186:194] = 0
+    assert dice(find_compartments(as_scan(density)), "periosteal", radius(shape, (70, 190)) <= 60) > 0.98
+
+
 @pytest.mark.parametrize("bridge", [0, 900])
 def test_two_bones_are_told_apart_even_if_a_streak_joins_them(bridge):
     shape = (4, 140, 260)

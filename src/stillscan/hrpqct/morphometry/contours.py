@@ -9,11 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from stillscan.hrpqct.morphometry.locating import coarse_grid, coarsen
+from stillscan.hrpqct.morphometry.locating import CORTEX_GAP_MM, coarse_grid, coarsen
 from stillscan.hrpqct.morphometry.morphology import Mask, erode, large_parts, seal
-
-CORTEX_GAP_MM = 1.5
-"""Half the widest break in a cortex that the outline bridges."""
 
 GROOVE_MM = 0.5
 """The radius of the narrowest groove that the outline follows."""

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from stillscan.hrpqct.morphometry.morphology import Box, Mask, dilate, erode, fill_slices, large_parts
+from stillscan.hrpqct.morphometry.morphology import Box, Mask, dilate, erode, fill_slices, large_parts, seal_slice
 from stillscan.io.scan import Scan
 
 CELL_MM = 0.135
@@ -21,6 +21,9 @@ SMALLEST_SHARE = 0.05
 
 NECK_MM = 0.7
 """Two bones that touch, or that a streak joins, are parted where the bridge is less than twice this wide."""
+
+CORTEX_GAP_MM = 1.5
+"""Half the widest break in a cortex that is bridged."""
 
 MARROW_GAP_MM = 1.2
 """Trabecular bone leaves no place further than this from mineral."""
@@ -70,7 +73,7 @@ class Survey:
 
     def _part(self, box: Box, mineral: Mask) -> list[Bone]:
         """The bones in one connected piece of mineral: one for each stout core."""
-        solid = fill_slices(mineral)
+        solid = np.stack([self._with_marrow(plane) for plane in mineral])
         labels, large = large_parts(self._peel(solid, NECK_MM), SMALLEST_SHARE)
         cores = [label for label in large if len(large) == 1 or self._peel(labels == label, 2 * NECK_MM).any()]
         if not cores:
@@ -81,6 +84,15 @@ class Survey:
         nearest = ndimage.distance_transform_edt(~np.isin(labels, cores), return_distances=False, return_indices=True)
         owner = labels[tuple(nearest)] * solid
         return [Bone(box, mineral & (owner == label), np.count_nonzero(owner == label)) for label in cores]
+
+    def _with_marrow(self, mineral: Mask) -> Mask:
+        """One slice's mineral and what it encloses, even through a broken cortex.
+
+        Breaks are bridged only as far as it takes to hold the marrow, so that a joint space stays open.
+        """
+        most = seal_slice(mineral, CORTEX_GAP_MM / self.cell_mm)
+        tries = (seal_slice(mineral, share * CORTEX_GAP_MM / self.cell_mm) for share in (0.125, 0.25, 0.5))
+        return next((solid for solid in tries if solid.sum() >= 0.6 * most.sum()), most)
 
     def _peel(self, mask: Mask, depth_mm: float) -> Mask:
         padded = np.pad(mask, ((0, 0), (1, 1), (1, 1)))

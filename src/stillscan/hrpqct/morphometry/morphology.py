@@ -46,6 +46,12 @@ def seal(mask: Mask, radius: float, inset: float = 0.0) -> Mask:
     return erode(fill_slices(dilate(padded, radius)), radius + inset)[rim:-rim, rim:-rim, rim:-rim]
 
 
+def seal_slice(mask: Mask, radius: float) -> Mask:
+    """``seal`` within one slice (y, x)."""
+    rim = int(radius) + 1
+    return erode(fill_slices(dilate(np.pad(mask, rim), radius)[None])[0], radius)[rim:-rim, rim:-rim]
+
+
 def large_parts(mask: Mask, share: float, *, corners: bool = False) -> tuple[NDArray[np.int32], NDArray[np.intp]]:
     """Labels of the connected parts, and those labels whose part is at least ``share`` of the largest."""
     labels, _ = ndimage.label(mask, np.ones((3, 3, 3)) if corners else None)
