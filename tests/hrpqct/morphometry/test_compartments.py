@@ -47,6 +47,15 @@ def test_the_nine_measures_of_a_tube_with_plates():
     )
 
 
+def test_specks_of_noise_in_the_marrow_are_no_trabeculae():
+    clean = 700.0 * (np.indices((30, 60, 96))[2] % 24 < 4)
+    specked = clean.copy()
+    for z, y, x in np.ndindex(3, 5, 4):
+        specked[10 * z + 3 :, 12 * y + 4 :, 24 * x + 13 :][:3, :3, :3] = 900
+    found = bone_measures(find_compartments(as_scan(specked), {"trabecular": np.ones(clean.shape, bool)}))
+    assert (found["Tb.Sp"], 1 / found["Tb.N"]) == pytest.approx((20 * VOXEL_MM, 24 * VOXEL_MM), rel=0.05)
+
+
 @pytest.mark.parametrize("wall", [6, 16, 40])
 def test_an_empty_shaft_has_a_cortex_and_no_trabeculae(wall):
     found = bone_measures(find_compartments(as_scan(tube(wall=wall, plate=0))))
