@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stillscan.hrpqct.refocus.judgement import beyond_axial_tolerance, is_tremor, motion_score, with_likeliest_seam
+from stillscan.hrpqct.refocus.judgement import beyond_axial_tolerance, has_tremor, motion_score, with_likeliest_seam
 from stillscan.hrpqct.refocus.level import Evidence
 from stillscan.hrpqct.trajectory import Trajectory
 
@@ -27,8 +27,8 @@ def test_the_score_is_an_rms_in_which_quick_motion_counts_twice():
 
 def test_creep_within_the_tolerance_is_dropped_and_a_sudden_lift_is_kept():
     lift = 0.4 * (CLOCK > 0.4)
-    kept = beyond_axial_tolerance(along(2, 0.2 * CLOCK + lift), 0.17)
-    assert np.allclose(kept.poses[:, 2], lift - lift.mean(), atol=0.01)
+    kept = beyond_axial_tolerance(along(2, 0.5 * CLOCK + lift), 0.17)
+    assert np.allclose(kept.poses[:, 2], lift - lift.mean(), atol=0.03)
 
 
 @pytest.mark.parametrize(("span_mm", "tolerance_mm"), [(0.8, 0.17), (0.1, 0.0)])
@@ -49,5 +49,12 @@ def test_a_twitch_that_ends_halfway_is_no_seam():
 
 
 def test_a_tremor_is_told_from_a_step():
-    assert is_tremor(along(0, np.sin(20 * np.pi * CLOCK)))
-    assert not is_tremor(along(0, 1.0 * (CLOCK > 0.4)))
+    assert has_tremor(along(0, np.sin(20 * np.pi * CLOCK)))
+    assert not has_tremor(along(0, 1.0 * (CLOCK > 0.4)))
+    assert has_tremor(along(0, 1.0 * (CLOCK > 0.4) + 0.08 * np.sin(30 * np.pi * CLOCK)))
+
+
+def test_a_small_lift_is_kept_unless_it_is_part_of_a_creep():
+    lift = 0.12 * (CLOCK > 0.4)
+    assert np.ptp(beyond_axial_tolerance(along(2, lift), 0.17).poses[:, 2]) == pytest.approx(0.12)
+    assert np.ptp(beyond_axial_tolerance(along(2, lift + 0.2 * CLOCK), 0.17).poses[:, 2]) == 0

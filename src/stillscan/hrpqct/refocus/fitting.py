@@ -9,16 +9,11 @@ import numpy as np
 from scipy import linalg
 
 from stillscan.hrpqct.refocus.level import Evidence, Level
+from stillscan.hrpqct.refocus.prices import Price, even_price
 from stillscan.hrpqct.trajectory import SOURCE_MM, Trajectory
 
-GAIN, MOMENTUM = 1.2, 0.6
-"""The prior shows only a part of the artefact, so steps go further than it says."""
-
-CALM, SLOW = 4e-4, 10.0
-"""The price of movement. Above ``SLOW`` pixels a scan it grows with the speed, not its square, to spare steps."""
-
-DAMPING, STIFFNESS = 0.05, 2e-5
-"""Resistance to a round's step, and to its slope. They steady the fit and do not move where it ends."""
+MOMENTUM, DAMPING = 0.6, 0.05
+"""A round looks ahead along its last step, and resists a new one. Neither moves where the fit ends."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +24,8 @@ class Stage:
         moments: poses in the trajectory.
         pixels: how much the prior looks at in a round, in whole slices and at least one.
         settling: the last rounds, whose results are averaged, since each saw other slices.
+        gain: the prior shows only a part of the artefact, so steps go further than it says. At 1.8 they overshoot.
+        stiffness: resistance to the slope of a round's step.
         turn_price: how much dearer a turn is than the shift that would change the image as much.
     """
 
@@ -37,28 +34,27 @@ class Stage:
     rounds: int
     pixels: int
     settling: int = 1
+    price: Price = even_price
+    gain: float = 1.2
+    stiffness: float = 2e-5
     turn_price: float = 6.0
 
 
 def improve(trajectory: Trajectory, evidence: Evidence, stage: Stage) -> Trajectory:
     """One Gauss-Newton step, with the price of movement reweighted about the present speeds."""
-    curvature, pull, poses = evidence.curvature, GAIN * evidence.pull, trajectory.poses
-    moments, turn_mm2 = len(poses), evidence.turn_mm2
-    weights = np.array([1, 1, 1, stage.turn_price * turn_mm2])
-    squares = (np.diff(poses, axis=0) * moments / stage.pixel_mm) ** 2 * np.array([1, 1, 1, turn_mm2])
-    in_plane = squares[:, [0, 1, 3]].sum(1)
-    speeds = np.stack([in_plane, in_plane, squares.sum(1), in_plane], 1)
-    ties = CALM / SLOW / np.sqrt(speeds / SLOW**2 + 1) * moments**2 * weights
-    tension = np.diff(ties * np.diff(poses, axis=0), axis=0, prepend=0, append=0)
-    ties = ties + STIFFNESS * moments**2 * weights
+    curvature, pull, poses = evidence.curvature, stage.gain * evidence.pull, trajectory.poses
+    moments, rises = len(poses), np.diff(poses, axis=0)
+    in_mm = np.sqrt([1, 1, 1, evidence.turn_mm2])
+    scale = np.outer(in_mm, in_mm)
+    ties = moments**2 * scale * stage.price(rises * in_mm * moments / stage.pixel_mm, stage.turn_price)
+    tension = np.diff(np.einsum("mij,mj->mi", ties, rises), axis=0, prepend=0, append=0)
 
-    bands = np.zeros((5, moments, 4))
-    for below in range(4):
-        bands[below, :, : 4 - below] = np.diagonal(curvature[:, :4, :4], -below, 1, 2)
-    padded = np.pad(ties, ((1, 1), (0, 0)))
-    bands[0] += padded[1:] + padded[:-1] + DAMPING * np.array([1, 1, 1, turn_mm2])
-    bands[4] = -padded[1:]
-    step = linalg.solveh_banded(bands.reshape(5, -1), (pull[:, :4] + tension).ravel(), lower=True).reshape(-1, 4)
+    stiffness = stage.stiffness * moments**2 * scale * np.diag([1, 1, 1, stage.turn_price])
+    ties = np.pad(ties + stiffness, ((1, 1), (0, 0), (0, 0)))
+    diagonal = curvature[:, :4, :4] + ties[1:] + ties[:-1] + DAMPING * np.diag(in_mm**2)
+    downwards = np.concatenate([diagonal, -ties[1:], np.zeros_like(diagonal)], 1)
+    bands = np.stack([np.diagonal(downwards, -below, 1, 2).ravel() for below in range(8)])
+    step = linalg.solveh_banded(bands, (pull[:, :4] + tension).ravel(), lower=True).reshape(-1, 4)
 
     fan_pull = pull[:, 4].sum() - (curvature[:, 4, :4] * step).sum()
     fan_step = 2 * fan_pull / (curvature[:, 4, 4].sum() + 1e-4 * moments * (stage.pixel_mm * SOURCE_MM) ** 2)

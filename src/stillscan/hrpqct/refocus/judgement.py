@@ -19,13 +19,17 @@ QUICK = 0.066
 ENDS = 0.06
 """The share at each end of a scan where a sudden move displaces too few views to count as one."""
 
+TREMOR_MM = 0.006
+"""The median size of the quickest part of a path, from which it counts as a tremor."""
 
-def _quick_part(curves: np.ndarray) -> np.ndarray:
-    return curves - ndimage.gaussian_filter1d(curves, QUICK * len(curves), 0, mode="nearest")
+
+def _quick_part(curves: np.ndarray, share: float = QUICK) -> np.ndarray:
+    return curves - ndimage.gaussian_filter1d(curves, share * len(curves), 0, mode="nearest")
 
 
-def is_tremor(trajectory: Trajectory) -> bool:
-    return bool(_quick_part(trajectory.across_mm).std() > 0.7 * trajectory.across_mm.std())
+def has_tremor(trajectory: Trajectory) -> bool:
+    """Whether quick motion fills most of the scan, whatever else the limb does."""
+    return bool(np.median(abs(_quick_part(trajectory.across_mm, QUICK / 3))) > TREMOR_MM)
 
 
 def motion_score(trajectory: Trajectory, evidence: Evidence) -> float:
@@ -44,22 +48,31 @@ def motion_score(trajectory: Trajectory, evidence: Evidence) -> float:
 def beyond_axial_tolerance(trajectory: Trajectory, tolerance_mm: float) -> Trajectory:
     """The trajectory without the creep along z that scans graded as motion-free have too.
 
-    Sudden moves beyond the tolerance stay, and so does the rest if its RMS is beyond it.
+    Sudden moves beyond the tolerance stay, and so does the rest if its RMS is beyond it. A path that is little but one
+    sudden move is no creep, and stays whole from a third of the tolerance on.
     """
     rises = np.diff(trajectory.poses[:, 2])
-    window, ends = max(1, round(SUDDEN * len(rises))), round(ENDS * len(rises))
-    creep = rises.copy()
-    for _ in range(8):
-        moves = abs(np.convolve(creep[ends : len(creep) - ends], np.ones(window), "valid"))
-        if moves.max() <= tolerance_mm:
-            break
-        start = ends + int(moves.argmax())
-        creep[start : start + window] = 0
-    if np.cumsum(creep).std() > tolerance_mm:
+    size_mm, rest = _largest_move(rises)
+    if size_mm > tolerance_mm / 3 and np.cumsum(rest).std() < np.cumsum(rises).std() / 3:
+        return trajectory
+    creep = rises
+    while size_mm > tolerance_mm:
+        creep = rest
+        size_mm, rest = _largest_move(creep)
+    if np.cumsum(creep).std() >= tolerance_mm:
         return trajectory
     poses = trajectory.poses.copy()
     poses[:, 2] = np.r_[0, np.cumsum(rises - creep)]
     return replace(trajectory, poses=poses).centred()
+
+
+def _largest_move(rises: np.ndarray) -> tuple[float, np.ndarray]:
+    """The size of the largest sudden move, and the rises without it and its flanks."""
+    window, ends = max(1, round(SUDDEN * len(rises))), round(ENDS * len(rises))
+    moves = abs(np.convolve(rises[ends : len(rises) - ends], np.ones(window), "valid"))
+    start, rest = ends + int(moves.argmax()), rises.copy()
+    rest[start - window // 2 : start + window + window // 2] = 0
+    return float(moves.max()), rest
 
 
 def with_likeliest_seam(trajectory: Trajectory, evidence: Evidence) -> Trajectory:

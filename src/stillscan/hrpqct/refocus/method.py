@@ -13,14 +13,17 @@ from torch import Tensor, nn
 
 from stillscan.errors import InputError
 from stillscan.hrpqct.refocus.fitting import Stage, fit
-from stillscan.hrpqct.refocus.judgement import beyond_axial_tolerance, is_tremor, motion_score, with_likeliest_seam
+from stillscan.hrpqct.refocus.judgement import beyond_axial_tolerance, has_tremor, motion_score, with_likeliest_seam
 from stillscan.hrpqct.refocus.level import Evidence, Level
+from stillscan.hrpqct.refocus.prices import adapted_price
 from stillscan.hrpqct.refocus.region import Region
 from stillscan.hrpqct.trajectory import SOURCE_MM, Trajectory
 
 COARSE = Stage(pixel_mm=0.24, moments=91, rounds=6, pixels=30_000, turn_price=40.0)
 FINE = Stage(pixel_mm=0.12, moments=181, rounds=6, pixels=50_000, settling=2)
-FINAL = Stage(pixel_mm=0.12, moments=241, rounds=16, pixels=60_000, settling=6)
+FINAL = Stage(
+    pixel_mm=0.12, moments=241, rounds=16, pixels=60_000, settling=8, price=adapted_price, gain=1.1, stiffness=1e-5
+)
 
 FEW_SLICES = 1.8
 """How much higher the threshold is for a single slice, whose score is less certain and which hides any lift."""
@@ -111,7 +114,7 @@ class Refocus:
 
     def _refine(self, survey: _Survey, progress: Callable[[], object]) -> Trajectory:
         coarse, fine = survey.levels
-        trajectory = self._with_better_fan(survey) if is_tremor(survey.trajectory) else survey.trajectory
+        trajectory = self._with_better_fan(survey) if has_tremor(survey.trajectory) else survey.trajectory
         if survey.score > LARGE_MM:
             price = min(COARSE.turn_price, 0.2 / survey.untouched.turn_mm2)  # a large bone shows its turns clearly
             longer = replace(COARSE, rounds=20, settling=3, turn_price=price)
