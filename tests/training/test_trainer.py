@@ -43,14 +43,15 @@ def test_it_learns_a_line_and_logs_the_validation(tmp_path):
     assert logged[-1].value < 0.01
 
 
-def test_a_resumed_run_ends_with_the_same_bits(tmp_path):
-    trainer(tmp_path / "whole").run()
-    broken = trainer(tmp_path / "broken")
+@pytest.mark.parametrize("orthogonal", [False, True])
+def test_a_resumed_run_ends_with_the_same_bits(tmp_path, orthogonal):
+    trainer(tmp_path / "whole", orthogonal=orthogonal).run()
+    broken = trainer(tmp_path / "broken", orthogonal=orthogonal)
     broken.add_event_handler(Events.ITERATION_COMPLETED(once=13), broken.terminate)
     broken.run()
     assert not torch.equal(weights(tmp_path / "broken")["weight"], weights(tmp_path / "whole")["weight"])
     for _ in range(2):  # the second finds nothing left to do
-        trainer(tmp_path / "broken", resume="true").run()
+        trainer(tmp_path / "broken", resume="true", orthogonal=orthogonal).run()
         assert torch.equal(weights(tmp_path / "broken")["weight"], weights(tmp_path / "whole")["weight"])
 
 

@@ -22,6 +22,7 @@ from tqdm import tqdm
 from stillscan.devices import usable_device
 from stillscan.errors import InputError
 from stillscan.training import ranks
+from stillscan.training.orthogonal import Orthogonalised
 from stillscan.training.record import RunFolder
 from stillscan.weights import load_weights
 
@@ -32,7 +33,7 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 
 class NetworkTrainer(Trainer):
-    """Minimises ``loss(network, batch)`` with AdamW. Under ``torchrun`` the ranks average their gradients.
+    """Minimises ``loss(network, batch)``. Under ``torchrun`` the ranks average their gradients.
 
     Every step is seeded from the seed, the rank and the step's number alone, so a resumed run repeats an unbroken one.
     A step whose gradient is not finite is skipped.
@@ -43,6 +44,7 @@ class NetworkTrainer(Trainer):
         validation: ``validation(network)`` returns figures to log. It runs on the first rank, without gradients.
         max_seconds: a wall-clock budget. Training ends with it or with the last epoch, and the schedule follows
             whichever is further along.
+        orthogonal: take :class:`Orthogonalised` steps instead of AdamW's.
         schedule: ``cosine`` or ``constant``, after a linear rise over ``warmup_steps``.
         amp: run the loss under bfloat16 autocast on CUDA.
         initial_weights: a state dict of the network to start from.
@@ -65,6 +67,7 @@ class NetworkTrainer(Trainer):
         learning_rate: float = 1e-3,
         betas: Sequence[float] = (0.9, 0.99),
         weight_decay: float = 0.0,
+        orthogonal: bool | str = False,
         schedule: str = "cosine",
         warmup_steps: int = 20,
         clip_norm: float | None = 1.0,
@@ -87,7 +90,7 @@ class NetworkTrainer(Trainer):
         self.batches, self.validation, self.val_interval, self.seed = batches, validation, val_interval, seed
         self.max_seconds, self.schedule, self.warmup_steps = max_seconds, SCHEDULES[schedule], warmup_steps
         self.learning_rate, self.betas, self.weight_decay = learning_rate, (betas[0], betas[1]), weight_decay
-        self.clip_norm = clip_norm or math.inf
+        self.clip_norm, self.orthogonal = clip_norm or math.inf, str2bool(orthogonal)
         self.bfloat16 = str2bool(amp) and self.device.type == "cuda"
         self.folder, self.resume = RunFolder(output_dir, weights_name), str2bool(resume)
         self.parts: dict[str, Any] = {}
@@ -105,8 +108,11 @@ class NetworkTrainer(Trainer):
         """Put a module on the device and into the checkpoint, and return the optimiser made for it."""
         module.to(self.device)
         trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        optimizer = torch.optim.AdamW(
-            trainable, self.learning_rate, self.betas, weight_decay=self.weight_decay, fused=True
+        rate, decay = self.learning_rate, self.weight_decay
+        optimizer = (
+            Orthogonalised(trainable, rate, decay)
+            if self.orthogonal
+            else torch.optim.AdamW(trainable, rate, self.betas, weight_decay=decay, fused=True)
         )
         self.parts |= {name: module, f"{name}_optimizer": optimizer}
         return optimizer

@@ -8,7 +8,7 @@ from torch import nn
 from stillscan.errors import InputError
 from stillscan.hrpqct.eswgan.critic import PatchCritic, UNetCritic
 from stillscan.hrpqct.eswgan.generator import CircleGenerator, EdgeBranch, Generator, SelfAttention
-from stillscan.hrpqct.eswgan.losses import gradient_penalty, joint_sparsity, score
+from stillscan.hrpqct.eswgan.losses import gradient_penalty, histogram_error, joint_sparsity, score
 from stillscan.hrpqct.eswgan.perceptual import PerceptualLoss
 
 
@@ -57,6 +57,13 @@ def test_critics_score_each_image_alone_and_learn_from_the_penalty(images, kind)
     assert torch.allclose(score(critic, images)[:1], score(critic, images[:1]), atol=1e-6)
     gradient_penalty(critic, images, 1 - images).backward()
     assert next(critic.parameters()).grad.abs().sum() > 0
+
+
+def test_the_histogram_error_sees_how_much_bone_there_is_and_not_where():
+    plates = (torch.arange(64) % 16 < 4).float().expand(1, 1, 64, 64)
+    assert histogram_error(plates.mT, plates) == pytest.approx(0, abs=1e-5)
+    assert histogram_error(plates + 0.1, plates) == pytest.approx(np.log1p(0.01 / 3e-4), rel=1e-4)
+    assert histogram_error(torch.full_like(plates, 0.25), plates) > 5
 
 
 def test_joint_sparsity_of_ramps():

@@ -29,6 +29,17 @@ def log_error(restored: Tensor, truth: Tensor, floor: float = 3e-4) -> Tensor:
     return ((restored - truth).square().mean((1, 2, 3)) / floor).log1p().mean()
 
 
+def histogram_error(restored: Tensor, truth: Tensor, window: int = 32) -> Tensor:
+    """:func:`log_error` between the sorted values of each window, after light smoothing against noise.
+
+    It ignores where bone lies and asks only how much there is, at every threshold. A network that hedges by blurring
+    trabeculae has a small squared error, but a large one here.
+    """
+    smooth = F.avg_pool2d(torch.cat([restored, truth]).float(), 3, 1, 1, count_include_pad=False)
+    side = min(window, *smooth.shape[2:])
+    return log_error(*F.unfold(smooth, side, stride=side).sort(1).values[:, None].chunk(2))
+
+
 def total_variation(images: Tensor) -> Tensor:
     return images.diff(dim=-1).abs().mean() + images.diff(dim=-2).abs().mean()
 
@@ -39,17 +50,29 @@ def joint_sparsity(restored: Tensor, truth: Tensor, balance: float = 0.5) -> Ten
 
 
 class ContentLoss(nn.Module):
-    """A weighted sum of the perceptual, pixel (mean squared), total-variation and :func:`log_error` terms.
+    """A weighted sum of the perceptual, pixel (mean squared), total-variation, logarithmic and histogram terms.
 
     Args:
         vgg: see :func:`~stillscan.hrpqct.eswgan.perceptual.vgg_file`. It is not loaded if ``perceptual`` is 0.
     """
 
     def __init__(
-        self, perceptual: float = 1.0, pixel: float = 0.0, variation: float = 0.0, log: float = 0.0, vgg: str = "auto"
+        self,
+        perceptual: float = 1.0,
+        pixel: float = 0.0,
+        variation: float = 0.0,
+        log: float = 0.0,
+        histogram: float = 0.0,
+        vgg: str = "auto",
     ) -> None:
         super().__init__()
-        self.weights = {"perceptual": perceptual, "pixel": pixel, "variation": variation, "log": log}
+        self.weights = {
+            "perceptual": perceptual,
+            "pixel": pixel,
+            "variation": variation,
+            "log": log,
+            "histogram": histogram,
+        }
         self.perceptual = PerceptualLoss(vgg) if perceptual else None
 
     def forward(self, restored: Tensor, truth: Tensor) -> dict[str, Tensor]:
@@ -60,4 +83,6 @@ class ContentLoss(nn.Module):
             terms["variation"] = total_variation(restored)
         if self.weights["log"]:
             terms["log"] = log_error(restored, truth)
+        if self.weights["histogram"]:
+            terms["histogram"] = histogram_error(restored, truth)
         return {"loss": torch.stack([self.weights[name] * term for name, term in terms.items()]).sum(), **terms}

@@ -1,16 +1,12 @@
-"""How the prior learns: its loss, and a trainer whose steps are orthogonalised."""
+"""The loss that the prior learns from."""
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from functools import cache
-from typing import Any
 
 import torch
 from torch import Tensor, nn
-
-from stillscan.training.trainer import NetworkTrainer
 
 DIRECTIONS = 24
 
@@ -56,46 +52,3 @@ def prior_loss(network: nn.Module, batch: tuple[Tensor, Tensor]) -> dict[str, Te
         "gain_db": -10 * change(plain),
         "motion_gain_db": -10 * change(misleading),
     }
-
-
-class Orthogonalised(torch.optim.Optimizer):
-    """Momentum whose step for each convolution is made orthogonal (Muon; Jordan et al., 2024).
-
-    Steps have the size that Adam's would at the same rate. ``torch.optim.Muon`` takes no convolutions.
-    """
-
-    found_inf: Tensor
-
-    def __init__(self, parameters: list[nn.Parameter], lr: float, weight_decay: float) -> None:
-        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
-
-    @torch.no_grad()
-    def step(self, closure: Any = None) -> None:  # type: ignore[override]
-        (group,) = self.param_groups
-        alike = defaultdict(list)
-        for parameter in group["params"]:
-            alike[parameter.shape].append(parameter)
-        for shape, parameters in alike.items():
-            gradient = torch.stack([parameter.grad for parameter in parameters]).masked_fill_(self.found_inf > 0, 0)
-            momentum = (
-                self.state[parameters[0]].setdefault("momentum", torch.zeros_like(gradient)).lerp_(gradient, 0.05)
-            )
-            update = gradient.lerp_(momentum, 0.95).reshape(len(parameters), shape[0] if len(shape) > 1 else 1, -1)
-            update = update / update.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
-            for _ in range(5 if update.shape[1] > 1 else 0):
-                gram = update @ update.mT
-                update = torch.baddbmm(
-                    update, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), update, beta=3.4445
-                )
-            update = update.view(-1, *shape) * (0.2 * group["lr"] * math.sqrt(max(update.shape[1:])))
-            for parameter, change in zip(parameters, update, strict=True):
-                parameter.mul_(1 - group["lr"] * group["weight_decay"]).sub_(change)
-
-
-class PriorTrainer(NetworkTrainer):
-    """The common trainer with orthogonalised steps."""
-
-    def enrol(self, name: str, module: nn.Module) -> torch.optim.Optimizer:
-        optimizer = Orthogonalised(list(module.to(self.device).parameters()), self.learning_rate, self.weight_decay)
-        self.parts |= {name: module, f"{name}_optimizer": optimizer}
-        return optimizer
