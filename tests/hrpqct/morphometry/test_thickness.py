@@ -44,6 +44,12 @@ def test_rods_and_tubes(direction, size):
     assert mean_thickness((radius < 20) & (radius > 20 - size / 2), ALL) == pytest.approx(size / 2, rel=0.05)
 
 
+@pytest.mark.parametrize("direction", [(1, 0.1, 0.15), (1, 0.5, 0.1), (1, 0.7, 0.9)])
+@pytest.mark.parametrize("size", [3.5, 4.5, 6, 7])
+def test_rods_as_thin_as_trabeculae(direction, size):
+    assert mean_thickness(from_axis(direction) <= size / 2, ALL) == pytest.approx(size, rel=0.05)
+
+
 def test_the_spacing_of_a_square_lattice_of_rods_is_its_diagonal():
     rods = np.hypot(GRID[1] % 12 - 6, GRID[2] % 12 - 6) <= 2
     assert mean_spacing(rods, ALL, ~ALL) == pytest.approx(12 * math.sqrt(2), rel=0.05)

@@ -12,6 +12,9 @@ from scipy import ndimage
 from stillscan.hrpqct.morphometry.morphology import Mask, depth
 from stillscan.hrpqct.morphometry.spheres import Spheres, largest_spheres, neighbours
 
+STEP_BIAS = 0.28
+"""How far a digital rod's steps stop a sphere short of its true surface. It is alike for rods of 3 to 14 voxels."""
+
 
 def mean_thickness(phase: Mask, region: Mask) -> float:
     """The mean diameter of the largest sphere in ``phase`` that holds a voxel of ``region``. NaN if there is none."""
@@ -59,9 +62,20 @@ def _fitted_diameters(spheres: Spheres, phase: Mask) -> NDArray[np.float32]:
     moves = np.array(list(product(np.linspace(-0.5, 0.5, 5), repeat=3)), np.float32)
     room = [(surface - (directions @ move)[:, None]).min(0) - 0.1 * move @ move for move in moves]
     best = moves[np.argmax(room, 0)]
-    fitted = np.linalg.norm(surface[..., None] * directions[:, None] - best, axis=-1).min(0)
+    clearances = np.linalg.norm(surface[..., None] * directions[:, None] - best, axis=-1)
+    fitted = clearances.min(0) + STEP_BIAS * _roundness(clearances, directions)
     # The blur erases what is one voxel thick, and the probes of a large sphere can miss a small obstacle.
     return np.clip(2 * fitted, 2 * spheres.reaches - 1, 2 * spheres.radii + 0.3)
+
+
+def _roundness(clearances: NDArray[np.float32], directions: NDArray[np.float32]) -> NDArray[np.float32]:
+    """0 for a sphere that touches the surface at two poles, as in a plate, and 1 for one that touches all round."""
+    radii, height = clearances.min(0).clip(0.5), abs(directions[:-6, :1])
+    seen, plate, rod = (
+        np.exp((radii - distances) / 0.6).mean(0)
+        for distances in (clearances, radii / height, radii / np.sqrt(1 - height**2))
+    )
+    return (2.4 * (seen - plate) / (rod - plate) - 1.15).clip(0, 1.2)
 
 
 def _directions(count: int) -> NDArray[np.float32]:
