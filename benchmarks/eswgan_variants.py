@@ -28,7 +28,7 @@ from stillscan.hrpqct.trajectory import Trajectory
 from stillscan.hrpqct.unmix.method import unmix
 from stillscan.io.formats import scan_name
 from stillscan.io.reading import read_bone
-from stillscan.io.tables import write_csv
+from stillscan.io.records import write_csv
 
 VARIANTS = ("wgan", "wgan_gp", "swgan_gp", "eswgan_gp", "eswgan_gp_v1", "eswgan_gp_v2", "gan_circle")
 MODELS = {name: (name, SITES) for name in VARIANTS} | {f"eswgan_gp_{site}": ("eswgan_gp", [site]) for site in SITES}

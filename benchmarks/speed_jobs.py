@@ -106,7 +106,7 @@ def call(group, name, source, out, settings):
     if name == "train":
         return training_step(group, out, settings)
     if name not in ("read", "write"):
-        if name != "measure":
+        if name in ("correct", "evaluate"):
             importlib.import_module("monai")  # start-up
         job = getattr(importlib.import_module(f"stillscan.{group}"), name)
         return timed(lambda: job(source or None, out=out, **settings)), ""

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from stillscan.bundle import CTP, HRPQCT
-from stillscan.io.discovery import read_result
+from stillscan.io.records import read_result
 
 # Python runs this first: ASTRA is absent, and any use of the network is an error.
 SITE = """

@@ -10,7 +10,7 @@ from monai.bundle import ConfigWorkflow, load, verify_net_in_out
 from stillscan import __version__
 from stillscan.bundle import CTP, HRPQCT, build, installed_root, parse_config, read_config
 from stillscan.cli import main
-from stillscan.io.discovery import read_result
+from stillscan.io.records import read_result
 
 pytestmark = pytest.mark.parametrize("name", [HRPQCT, CTP])
 

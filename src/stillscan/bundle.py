@@ -86,6 +86,11 @@ def build(parser: ConfigParser, id: str) -> Any:
         raise
 
 
+def listed(values: Any) -> list[Any]:
+    """A config's list without repeats. It may have been typed as one value."""
+    return list(dict.fromkeys(values)) if isinstance(values, list | tuple) else [values]
+
+
 def command_line_overrides() -> dict[str, Any]:
     """The options of ``python -m monai.bundle run``, which MONAI does not show to a config. Empty in other programs."""
     spec = getattr(sys.modules["__main__"], "__spec__", None)

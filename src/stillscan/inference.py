@@ -6,15 +6,14 @@ from typing import Any
 from stillscan.bundle import build, parse_config
 from stillscan.cohort.digests import file_digest
 from stillscan.cohort.running import Outcome, require_success
-from stillscan.io.discovery import Inputs
+from stillscan.io.discovery import Inputs, as_paths
 
 _NAMED = ("method", "device", "format", "units", "check", "reference", "mask", "weights", "bundle_root")
 
 
 def correct(bundle: str, inputs: Inputs, out: str | Path, **overrides: Any) -> list[Outcome]:
     """Corrects every scan that can be corrected, and then raises a ``CohortError`` if any could not."""
-    paths = [Path(path) for path in ([inputs] if isinstance(inputs, str | Path) else inputs)]
-    parser = parse_config(bundle, dataset_dir=paths, output_dir=Path(out), **overrides)
+    parser = parse_config(bundle, dataset_dir=as_paths(inputs), output_dir=Path(out), **overrides)
     evaluator = build(parser, "evaluator")
     evaluator.settings |= {key: value for key, value in overrides.items() if key not in _NAMED and value is not None}
     config = Path(build(parser, "bundle_root")) / "configs" / "inference.json"

@@ -12,8 +12,9 @@ from pathlib import Path
 
 from stillscan.cohort.running import Job
 from stillscan.cohort.summary import write_summary
-from stillscan.io.discovery import find_scans, read_result
+from stillscan.io.discovery import find_scans
 from stillscan.io.reading import read_bone
+from stillscan.io.records import read_result
 from stillscan.io.writing import write_scan
 
 

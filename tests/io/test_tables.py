@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from stillscan.errors import InputError
-from stillscan.io.tables import read_table, write_csv, write_json
+from stillscan.io.records import write_csv, write_json
+from stillscan.io.tables import read_table
 
 FORMS = {
     "clean.csv": "image,x_mm\nscans/é 1.aim,-1.5\n",

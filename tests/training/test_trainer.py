@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -53,6 +55,13 @@ def test_a_resumed_run_ends_with_the_same_bits(tmp_path, orthogonal):
     for _ in range(2):  # the second finds nothing left to do
         trainer(tmp_path / "broken", resume="true", orthogonal=orthogonal).run()
         assert torch.equal(weights(tmp_path / "broken")["weight"], weights(tmp_path / "whole")["weight"])
+
+
+def test_a_checkpoint_of_an_earlier_release_resumes(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "0.1.0" / "training", tmp_path / "old")
+    trainer(tmp_path / "old", resume=True).run()
+    trainer(tmp_path / "whole").run()
+    assert torch.allclose(weights(tmp_path / "old")["weight"], weights(tmp_path / "whole")["weight"], atol=1e-5)
 
 
 def test_earlier_runs_and_weights_are_never_overwritten(tmp_path):

@@ -23,5 +23,4 @@ def run(arguments: argparse.Namespace) -> int:
     from stillscan.cohort.printing import print_outcomes
     from stillscan.ctp.kinetics.files import map_files
 
-    given = {name: value for name, value in vars(arguments).items() if name != "run"}
-    return print_outcomes(map_files(**given), lambda outcome: f"see {outcome.folder / 'report.html'}")
+    return print_outcomes(map_files(**vars(arguments)), lambda outcome: f"see {outcome.folder / 'report.html'}")

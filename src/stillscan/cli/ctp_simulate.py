@@ -29,5 +29,5 @@ def run(arguments: argparse.Namespace) -> int:
     from stillscan.cohort.printing import print_outcomes
     from stillscan.ctp.simulation.files import simulate_files
 
-    given = {name: value for name, value in vars(arguments).items() if value is not None and name != "run"}
+    given = {name: value for name, value in vars(arguments).items() if value is not None}
     return print_outcomes(simulate_files(**given), lambda outcome: str(outcome.folder / "simulated.nii.gz"))

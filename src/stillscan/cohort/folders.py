@@ -8,8 +8,8 @@ from pathlib import Path
 
 from stillscan.cohort.digests import scan_digest
 from stillscan.io.atomic import interrupted
-from stillscan.io.discovery import read_result
 from stillscan.io.formats import scan_name
+from stillscan.io.records import read_result
 
 _LONGEST_NAME = 200
 _OUR_FILES = {"summary.csv", "summary.html", "measures.csv"}

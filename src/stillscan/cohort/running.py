@@ -14,8 +14,7 @@ from stillscan.cohort.folders import choose_folders
 from stillscan.cohort.ranks import is_first_rank, share_out
 from stillscan.errors import InputError, describe_error
 from stillscan.io.atomic import locked, recover, staged
-from stillscan.io.discovery import read_result
-from stillscan.io.tables import plain, write_json
+from stillscan.io.records import plain, read_result, stamp, write_json
 
 
 @dataclass(frozen=True)
@@ -95,10 +94,7 @@ class Job:
             facts = self.work(scan, partial, folder.name)
             result = plain(
                 {
-                    "product": "stillscan",
-                    "version": __version__,
-                    "format_version": 1,
-                    "task": self.task,
+                    **stamp(self.task),
                     "name": folder.name,
                     "input": scan.resolve(),
                     **facts,

@@ -6,9 +6,8 @@ from typing import Any
 
 from stillscan.cohort.running import Outcome
 from stillscan.errors import InputError
-from stillscan.io.discovery import read_result
 from stillscan.io.formats import visible_entries
-from stillscan.io.tables import write_csv
+from stillscan.io.records import read_result, write_csv
 from stillscan.reporting import blocks
 from stillscan.reporting.page import write_page
 

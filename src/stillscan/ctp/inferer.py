@@ -1,4 +1,4 @@
-"""Correct one series: estimate its motion, resample it once, and say how that went."""
+"""Correct one series: estimate its motion, and resample it once."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from monai.data import MetaTensor
 from monai.inferers import Inferer
 from torch import Tensor
 
-from stillscan.ctp.alignment import misfit_hu, unaligned_frames
 from stillscan.ctp.fields import Field
+from stillscan.ctp.findings import findings
 from stillscan.ctp.grid import Grid
 from stillscan.ctp.orientation import Orientation
-from stillscan.ctp.padding import TISSUE_HU, UNMEASURED_HU, find_padding
+from stillscan.ctp.padding import UNMEASURED_HU, find_padding
 from stillscan.ctp.pooling import OVERVIEW_PIXEL_MM, Pooled, pool_mask
 from stillscan.ctp.resampling import resample
 from stillscan.ctp.slicewise.method import SlicewiseMethod
@@ -88,7 +88,7 @@ class SeriesInferer(Inferer):
         after = Pooled.of(corrected, grid, OVERVIEW_PIXEL_MM, valid)
         region = None if focus is None else pool_mask(focus, grid, OVERVIEW_PIXEL_MM)
         result = replace(scan, voxels=corrected.cpu().numpy()).to_tensor()
-        result.meta["findings"] = _findings(field, before, after, region, doubted, self.reference)
+        result.meta["findings"] = findings(field, before, after, region, doubted, self.reference)
         result.meta["correction"] = Correction(field.to("cpu"), valid.cpu(), after.to("cpu"))
         return result
 
@@ -125,47 +125,3 @@ def _resample_measured(series: Tensor, grid: Grid, field: Field, padding: Tensor
         for before, after, padded, measured in zip(series, corrected, padding, valid, strict=True):
             torch.where(padded & ~measured, before, after, out=after)
     return corrected, valid
-
-
-def _findings(
-    field: Field, before: Pooled, after: Pooled, region: Tensor | None, doubted: list[int], reference: int
-) -> dict[str, Any]:
-    """The facts of result.json. Shifts and misfits are taken in the mask, or else shifts in all tissue."""
-    shown = before.valid[reference]
-    tissue = shown & ((before.series_hu[reference] > TISSUE_HU) if region is None else region)
-    tissue = tissue if tissue.any() else torch.ones_like(tissue)
-    counted = before.valid & after.valid & (True if region is None else region)
-    misfit_before, misfit_after = misfit_hu(before.series_hu, counted), misfit_hu(after.series_hu, counted)
-    sizes, means, jacobians = [], [], []
-    for frame in range(len(field)):
-        shift_mm = field[frame].on(before.grid).shift_mm[0][:, tissue]
-        length = shift_mm.square().sum(0)
-        sizes.append(torch.stack([length.mean(), length.max()]).sqrt())
-        means.append(shift_mm.mean(1))
-        jacobians.append(torch.stack(field[frame].jacobian().aminmax()))
-    (rms_mm, largest_mm), (lowest, highest) = torch.stack(sizes).T, torch.stack(jacobians).T
-    flagged = sorted({*doubted, *unaligned_frames(misfit_after), *(lowest <= 0).nonzero()[:, 0].tolist()})
-    moved = bool(field.shift_mm.any())
-    status = "corrected" if moved else "unchanged"
-    lost = (before.valid & ~after.valid).sum() / before.valid.sum()
-    per_frame = {
-        "shift_rms_mm": rms_mm,
-        "shift_max_mm": largest_mm,
-        "shift_mean_zyx_mm": torch.stack(means),
-        "misfit_before_hu": misfit_before,
-        "misfit_after_hu": misfit_after,
-        "jacobian_min": lowest,
-        "jacobian_max": highest,
-    }
-    return {
-        "motion_score": round(rms_mm.square().mean().sqrt().item(), 3),
-        "motion_detected": moved,
-        "status": f"{status}, {len(flagged)} of {len(field)} frames flagged" if flagged else status,
-        "reference": reference,
-        "largest_shift_mm": round(largest_mm.max().item(), 3),
-        "jacobian_min": round(lowest.min().item(), 3),
-        "jacobian_max": round(highest.max().item(), 3),
-        "unmeasured_share": round(lost.item(), 4),
-        "flagged_frames": flagged,
-        "frames": {name: values.double().round(decimals=3).tolist() for name, values in per_frame.items()},
-    }

@@ -1,27 +1,17 @@
 """Turns what a user names (files, folders, manifests) into a list of scans."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from stillscan.errors import InputError
 from stillscan.io.formats import dicom_files, format_of, handler, image_files, scan_name, visible_entries
+from stillscan.io.records import read_result
 from stillscan.io.refusal import refusing
 from stillscan.io.tables import read_table
 
 Inputs = str | Path | Sequence[str | Path]
 IMAGE_COLUMN = ("image", "path", "file", "filename", "file name", "input", "scan", "series")
-
-
-def read_result(folder: Path) -> dict[str, Any] | None:
-    """The ``result.json`` in a folder, if stillscan wrote it."""
-    with suppress(OSError, ValueError):
-        result = json.loads((folder / "result.json").read_bytes())
-        if isinstance(result, dict) and result.get("product") == "stillscan":
-            return result
-    return None
 
 
 def _is_part(file: Path, kind: str) -> bool:
@@ -79,12 +69,16 @@ def _expand(path: Path, kind: str) -> list[Path]:
     return _scans_in(path, kind, results, set()) or results or [path]
 
 
+def as_paths(inputs: Inputs) -> list[Path]:
+    """One name or several. A config may give a folder that is named by a number as that number."""
+    return [Path(str(path)).expanduser() for path in ([inputs] if isinstance(inputs, str | Path) else inputs)]
+
+
 def find_scans(inputs: Inputs, kind: str) -> list[Path]:
     """Each scan once, in order. ``kind`` is ``bone`` or ``series``. What cannot be read is left to fail in its turn."""
-    named = [inputs] if isinstance(inputs, str | Path) else inputs
     scans: dict[Path, Path] = {}
-    for path in named:
-        for scan in _expand(Path(str(path)).expanduser(), kind):
+    for path in as_paths(inputs):
+        for scan in _expand(path, kind):
             scans.setdefault(scan.resolve(), scan)
     return list(scans.values())
 

@@ -7,9 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from stillscan import __version__
-from stillscan.errors import InputError
-from stillscan.io.tables import plain, write_csv, write_json
+from stillscan.errors import InputError, describe_error
+from stillscan.io.records import plain, stamp, write_csv, write_json
 
 
 def _earlier_files(out: Path, task: str) -> set[str]:
@@ -34,14 +33,19 @@ def write_evaluation(
     out: Path, task: str, settings: Mapping[str, Any], tables: Mapping[str, Sequence[Mapping[str, Any]]]
 ) -> dict[str, Any]:
     """Replaces an earlier evaluation, and returns the content of evaluation.json. The caller writes the report."""
-    about = {"product": "stillscan", "version": __version__, "format_version": 1, "task": task}
-    evaluation = plain({**about, "settings": settings, "tables": tables})
+    evaluation = plain({**stamp(task), "settings": settings, "tables": tables})
     for stale in (entry for entry in out.iterdir() if entry.name in _earlier_files(out, task) - {"evaluation.json"}):
         stale.unlink()
     write_json(out / "evaluation.json", evaluation)
     for name, rows in evaluation["tables"].items():
         write_csv(out / f"{name}.csv", rows)
     return evaluation
+
+
+def describe_failure(name: str, error: Exception) -> str:
+    """One line that names the case."""
+    cause = describe_error(error)
+    return cause if name in cause else f"{name}: {cause}"
 
 
 def print_ending(evaluation: Mapping[str, Any], out: Path) -> int:

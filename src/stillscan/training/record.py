@@ -11,7 +11,7 @@ from torch import nn
 from stillscan import __version__
 from stillscan.errors import InputError
 from stillscan.io.atomic import staged
-from stillscan.io.tables import write_json
+from stillscan.io.records import write_json
 
 FORMAT_VERSION = 1
 

@@ -1,5 +1,8 @@
 import csv
+import json
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import nibabel
 import numpy as np
@@ -73,6 +76,16 @@ def test_masks_come_from_options_or_a_manifest_and_a_changed_mask_is_measured_ag
         assert rows(out)["scan"]["Ct.Th"] == ""
     with pytest.raises(InputError, match="a mask belongs to one scan"):
         hrpqct.measure([path, write_scan(scan, tmp_path / "other.nii")], out, trabecular=mask)
+
+
+def test_a_row_of_an_earlier_release_stays_and_says_so(tmp_path):
+    shutil.copytree(Path(__file__).parents[2] / "stored" / "0.1.0" / "measure", tmp_path / "out" / "old")
+    stored = json.loads((tmp_path / "out" / "old" / "result.json").read_bytes())["measures"]
+    hrpqct.measure(write_scan(as_scan(DENSITY), tmp_path / "new.nii"), tmp_path / "out")
+    table = rows(tmp_path / "out")
+    assert {name: float(table["old"][name]) for name in MEASURES} == pytest.approx(stored, rel=1e-5)
+    assert "stillscan 0.1.0" in table["old"]["notes"]
+    assert "stillscan" not in table["new"]["notes"]
 
 
 def test_a_table_of_the_users_own_is_not_replaced(tmp_path):

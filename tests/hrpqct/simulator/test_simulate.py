@@ -11,8 +11,8 @@ from stillscan.hrpqct.motion import apply_motion
 from stillscan.hrpqct.phantom import draw_phantom
 from stillscan.hrpqct.simulator.transforms import RandBoneMotion, RandBoneMotiond
 from stillscan.hrpqct.trajectory import Trajectory
-from stillscan.io.discovery import read_result
 from stillscan.io.reading import read_bone
+from stillscan.io.records import read_result
 from stillscan.io.scan import Scan
 from stillscan.io.writing import write_scan
 

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from stillscan.ctp.simulation.files import TASK as SIMULATE
 from stillscan.errors import InputError
-from stillscan.io.discovery import IMAGE_COLUMN, read_result
+from stillscan.io.discovery import IMAGE_COLUMN
 from stillscan.io.formats import is_hidden, scan_name
+from stillscan.io.records import read_result
 from stillscan.io.tables import Row, read_table
 
 TRUTH = {

@@ -14,7 +14,7 @@ from markupsafe import Markup
 from monai.data import MetaTensor
 from tqdm import tqdm
 
-from stillscan.bundle import CTP, build, parse_config
+from stillscan.bundle import CTP, build, listed, parse_config
 from stillscan.cohort.digests import file_digest
 from stillscan.ctp.evaluation.cases import Case, find_cases, simulated
 from stillscan.ctp.evaluation.report import Table, summarise, write_report
@@ -23,11 +23,17 @@ from stillscan.ctp.fields import Field
 from stillscan.ctp.plots import curve_plots
 from stillscan.ctp.simulation.files import Simulation
 from stillscan.devices import usable_device
-from stillscan.errors import InputError, describe_error
+from stillscan.errors import InputError
 from stillscan.io.reading import read_series
 from stillscan.io.scan import Scan
 from stillscan.reporting import blocks
-from stillscan.reporting.evaluation import check_output_is_free, exit_on_failure, print_ending, write_evaluation
+from stillscan.reporting.evaluation import (
+    check_output_is_free,
+    describe_failure,
+    exit_on_failure,
+    print_ending,
+    write_evaluation,
+)
 
 TASK = "ctp evaluate"
 TABLES = ("scores", "by_dose", "by_method", "failures")
@@ -65,19 +71,18 @@ class SeriesEvaluator:
         out, device = Path(str(self.output_dir)), usable_device(self.device)
         variants = self._variants()
         methods = {label: self._method(settings) for label, settings in variants.items()}
-        listed, simulations = (find_cases(Path(str(self.data))), []) if self.data else ([], self._simulations())
+        given, simulations = (find_cases(Path(str(self.data))), []) if self.data else ([], self._simulations())
         check_output_is_free(out, TASK, TABLES)
         phantoms = tqdm(simulations, "phantoms", unit="series", leave=False, disable=None)
         made = (simulated(simulation.write_phantom(out / "cases", device).folder) for simulation in phantoms)
         scores: Table = []
         failures: Table = []
         plots: list[Markup] = []
-        for case in tqdm([*listed, *filter(None, made)], TASK, unit="series", leave=False, disable=None):
+        for case in tqdm([*given, *filter(None, made)], TASK, unit="series", leave=False, disable=None):
             try:
                 rows, figures = _score(case, methods)
             except Exception as error:
-                cause = describe_error(error)
-                failures.append({"case": case.name, "error": cause if case.name in cause else f"{case.name}: {cause}"})
+                failures.append({"case": case.name, "error": describe_failure(case.name, error)})
             else:
                 scores, plots = scores + rows, plots + figures
         if not scores:
@@ -100,7 +105,7 @@ class SeriesEvaluator:
 
     def _variants(self) -> dict[str, dict[str, Any]]:
         chosen, models = {}, Path(self.bundle_root) / "models"
-        for name in _listed(self.methods):
+        for name in listed(self.methods):
             if name not in self.variants:
                 raise InputError(f"unknown method {name!r}: choose from {', '.join(self.variants)}")
             chosen[name] = {**self.variants[name], "weights": models / self.variants[name].get("weights", "model.pt")}
@@ -116,15 +121,10 @@ class SeriesEvaluator:
 
     def _simulations(self) -> list[Simulation]:
         seeds = range(self.seed, self.seed + self.subjects)
-        choices = list(product(_listed(self.motions), _listed(self.doses), seeds))
+        choices = list(product(listed(self.motions), listed(self.doses), seeds))
         if not choices:
             raise InputError("there is nothing to score: give at least one subject, one motion and one dose")
         return [Simulation(motion=kind, dose_ma=float(dose), seed=seed, **self.phantom) for kind, dose, seed in choices]
-
-
-def _listed(values: Any) -> list[Any]:
-    """A config's list, which may have been typed as one value."""
-    return list(dict.fromkeys(values)) if isinstance(values, list | tuple) else [values]
 
 
 def _score(case: Case, methods: Mapping[str, Method]) -> tuple[Table, list[Markup]]:

@@ -7,25 +7,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from stillscan.cohort.running import Job, Outcome
 from stillscan.ctp.grid import Grid
-from stillscan.ctp.kinetics.curves import valid_mean
-from stillscan.ctp.kinetics.maps import PerfusionMaps, perfusion_maps
-from stillscan.ctp.kinetics.pictures import busiest_slice, map_pictures
+from stillscan.ctp.kinetics.maps import perfusion_maps
+from stillscan.ctp.kinetics.report import write_report
 from stillscan.ctp.padding import find_padding
-from stillscan.ctp.plots import curve_plots, marked
 from stillscan.devices import usable_device
 from stillscan.errors import InputError
-from stillscan.io.discovery import Inputs, find_scans, read_result
+from stillscan.io.discovery import Inputs, find_scans
 from stillscan.io.formats import scan_name
 from stillscan.io.reading import read_labels, read_series
+from stillscan.io.records import read_result, write_csv
 from stillscan.io.scan import Scan
-from stillscan.io.tables import write_csv
 from stillscan.io.writing import write_scan
-from stillscan.reporting import blocks
-from stillscan.reporting.page import write_page
 
 
 def map_files(
@@ -67,7 +62,7 @@ def map_files(
             "capillary_s": round(result.maker.model.capillary_s, 2),
             "frames_left_out": flagged,
         }
-        _write_report(folder / "report.html", name, result, series, valid, scan.spacing_mm, facts)
+        write_report(folder / "report.html", name, result, series, valid, scan.spacing_mm, facts)
         return facts
 
     attachments = [] if artery is None else [Path(artery)]
@@ -86,46 +81,3 @@ def _flagged_frames(path: Path) -> list[int]:
     """The frames that could not be aligned, if the series is a correction's output and still lies in its folder."""
     result = read_result(path.parent) if scan_name(path) == "corrected" else None
     return result.get("flagged_frames", []) if result else []
-
-
-def _write_report(
-    path: Path,
-    name: str,
-    result: PerfusionMaps,
-    series: Tensor,
-    valid: Tensor,
-    spacing_mm: tuple[float, ...],
-    facts: dict[str, Any],
-) -> None:
-    maker, aspect = result.maker, spacing_mm[1] / spacing_mm[2]
-    z, artery_z, first = busiest_slice(maker.wall), busiest_slice(result.artery_mask), maker.artery.baseline_frames
-    baseline = valid_mean(series[:first, z].float(), valid[:first, z], 0)
-    wall = maker.wall_hu
-    curves = {"Arterial input": maker.artery.enhancement_hu, "Wall of the left heart": wall - wall[:first].nanmean()}
-    labels = {
-        "The artery was": facts["artery"],
-        "Arterial peak (HU)": facts["arterial_peak_hu"],
-        "Frames before contrast": first,
-        "Time in the capillaries (s)": facts["capillary_s"],
-        "Frames left out as not aligned": ", ".join(map(str, facts["frames_left_out"])) or "none",
-    }
-    source = marked(series[maker.artery.peak_frame, artery_z], result.artery_mask[artery_z])
-    sections = {
-        "": [blocks.facts(labels)],
-        "Arterial input": [
-            blocks.row(
-                blocks.image(source, f"Slice {artery_z} at the arterial peak, with the artery in red.", aspect=aspect),
-                *(
-                    blocks.figure(curve_plots(maker.times_s, {title: {"": curve}}), "Enhancement over the baseline.")
-                    for title, curve in curves.items()
-                ),
-            )
-        ],
-        f"Maps of slice {z}": [
-            map_pictures(
-                {key: each[z] for key, each in result.maps.items()}, baseline, float(maker.times_s[-1]), aspect
-            ),
-            blocks.paragraph("Flow has a meaning in the heart wall only, and none in the blood pools."),
-        ],
-    }
-    write_page(path, f"Perfusion maps of {name}", sections)

@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from stillscan import __version__
 from stillscan.cohort.running import Job, Outcome
 from stillscan.ctp.grid import Grid
 from stillscan.ctp.itk_transforms import lps_from_grid, write_transforms
@@ -25,9 +24,9 @@ from stillscan.ctp.simulation.transforms import RandDeformSeries
 from stillscan.devices import usable_device
 from stillscan.errors import InputError
 from stillscan.io.atomic import staged
-from stillscan.io.discovery import Inputs, find_scans, read_result
+from stillscan.io.discovery import Inputs, find_scans
+from stillscan.io.records import read_result, stamp, write_csv, write_json
 from stillscan.io.scan import Scan, as_stored
-from stillscan.io.tables import write_csv, write_json
 from stillscan.io.writing import write_scan
 
 TASK = "ctp simulate"
@@ -74,8 +73,8 @@ class Simulation:
         with staged(folder) as partial:
             partial.mkdir()
             facts = self._write_study(phantom_for(self.seed, grid, device=device), self.seed, partial)
-            about = {"product": "stillscan", "version": __version__, "format_version": 1, "task": TASK}
-            result = {**about, "name": folder.name, "input": None, "input_sha256": None, **facts, "settings": settings}
+            about = {**stamp(TASK), "name": folder.name, "input": None, "input_sha256": None}
+            result = {**about, **facts, "settings": settings}
             write_json(partial / "result.json", result)
         return Outcome(folder, folder, result)
 

@@ -37,7 +37,8 @@ def histogram_error(restored: Tensor, truth: Tensor, window: int = 32) -> Tensor
     """
     smooth = F.avg_pool2d(torch.cat([restored, truth]).float(), 3, 1, 1, count_include_pad=False)
     side = min(window, *smooth.shape[2:])
-    return log_error(*F.unfold(smooth, side, stride=side).sort(1).values[:, None].chunk(2))
+    found, wanted = F.unfold(smooth, side, stride=side).sort(1).values[:, None].chunk(2)
+    return log_error(found, wanted)
 
 
 def total_variation(images: Tensor) -> Tensor:

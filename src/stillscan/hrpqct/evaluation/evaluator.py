@@ -11,17 +11,23 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
-from stillscan.bundle import HRPQCT, parse_config
+from stillscan.bundle import HRPQCT, listed, parse_config
 from stillscan.cohort.digests import file_digest
 from stillscan.devices import usable_device
-from stillscan.errors import InputError, describe_error
+from stillscan.errors import InputError
 from stillscan.hrpqct.evaluation.cases import SOURCE, Case, listed_cases, manifest_or_folder, phantom_cases
 from stillscan.hrpqct.evaluation.methods import Checkpoint, Method, load_methods, train_on_site
 from stillscan.hrpqct.evaluation.report import write_report
 from stillscan.hrpqct.evaluation.scoring import Reference
 from stillscan.hrpqct.evaluation.tables import TABLES, Table, summarise
 from stillscan.hrpqct.simulator.protocols import Protocol, protocol_named
-from stillscan.reporting.evaluation import check_output_is_free, exit_on_failure, print_ending, write_evaluation
+from stillscan.reporting.evaluation import (
+    check_output_is_free,
+    describe_failure,
+    exit_on_failure,
+    print_ending,
+    write_evaluation,
+)
 
 TASK = "hrpqct evaluate"
 
@@ -64,7 +70,7 @@ class BoneEvaluator:
         cases = self._cases(device)
         sites = list(dict.fromkeys(case.site for case in cases))
         default = [parse_config(HRPQCT, bundle_root=root)["method"]]
-        names, checkpoints = default if self.methods is None else _listed(self.methods), list(self.checkpoints)
+        names, checkpoints = default if self.methods is None else listed(self.methods), list(self.checkpoints)
         methods = load_methods(names, checkpoints, root, self.device)
         check_output_is_free(out, TASK, TABLES)
         if self.cross_site_steps:
@@ -77,8 +83,7 @@ class BoneEvaluator:
             try:
                 scores += self._score(case, methods, protocol, device)
             except Exception as error:
-                cause = describe_error(error)
-                failures.append({"scan": case.name, "error": cause if case.name in cause else f"{case.name}: {cause}"})
+                failures.append({"scan": case.name, "error": describe_failure(case.name, error)})
         if not scores:
             raise InputError(failures[0]["error"])
 
@@ -101,7 +106,7 @@ class BoneEvaluator:
     def _cases(self, device: torch.device) -> list[Case]:
         if self.seed < 0 or self.cross_site_steps < 0:
             raise InputError("neither the seed nor the number of training steps can be negative")
-        sites = list(dict.fromkeys(_listed(self.sites or ())))
+        sites = listed(self.sites or ())
         if self.data:
             return listed_cases(Path(str(self.data)), sites, self.units, needs_split=bool(self.cross_site_steps))
         return phantom_cases(sites, self.subjects, self.slices, self.seed, device)
@@ -127,11 +132,6 @@ class BoneEvaluator:
             key: getattr(self, key) for key in ("protocol", "motion", "shift_mm", "angle_deg", "cross_site_steps")
         }
         return {**data, "sites": sites, "methods": methods, **chosen, "seed": self.seed, "device": str(device)}
-
-
-def _listed(names: Sequence[str]) -> list[str]:
-    """A config's list of names, which may have been typed as one name."""
-    return [names] if isinstance(names, str) else list(names)
 
 
 def print_evaluation(evaluation: dict[str, Any], out: Path) -> int:

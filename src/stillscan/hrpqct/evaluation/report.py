@@ -14,7 +14,7 @@ from stillscan.hrpqct.evaluation.cases import SOURCE, TARGET
 from stillscan.hrpqct.evaluation.scoring import OVERLAP, QUALITY
 from stillscan.hrpqct.evaluation.tables import SIGNIFICANCE, Row, Table, by_subject, grouped
 from stillscan.hrpqct.morphometry.indices import UNITS
-from stillscan.io.tables import plain
+from stillscan.io.records import plain
 from stillscan.reporting import blocks
 from stillscan.reporting.page import write_page
 from stillscan.statistics import agreement

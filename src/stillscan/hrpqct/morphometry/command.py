@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from stillscan import __version__
 from stillscan.cohort.ranks import is_first_rank
 from stillscan.cohort.running import Job, Outcome, require_success
 from stillscan.cohort.summary import check_table_is_free
@@ -16,12 +17,14 @@ from stillscan.errors import InputError
 from stillscan.hrpqct.morphometry.compartments import COMPARTMENTS, find_compartments
 from stillscan.hrpqct.morphometry.indices import UNITS, bone_measures
 from stillscan.hrpqct.morphometry.report import write_report
+from stillscan.io.atomic import locked
 from stillscan.io.checks import check_units
-from stillscan.io.discovery import IMAGE_COLUMN, Inputs, find_scans, is_manifest, read_result
+from stillscan.io.discovery import IMAGE_COLUMN, Inputs, as_paths, find_scans, is_manifest
 from stillscan.io.formats import visible_entries
 from stillscan.io.reading import read_bone, read_labels
+from stillscan.io.records import read_result, write_csv
 from stillscan.io.scan import Scan
-from stillscan.io.tables import read_table, write_csv
+from stillscan.io.tables import read_table
 from stillscan.io.writing import write_scan
 
 TASK = "hrpqct measure"
@@ -58,15 +61,15 @@ def measure_cohort(
     attachments = [path for chosen in choices.values() for path in chosen.masks.values()]
     outcomes = Job(TASK, work, {**vars(usual), "listed": own}, attachments).run(scans, out)
     if is_first_rank() and out.is_dir() and (len(outcomes) > 1 or table.exists() or not outcomes[0].error):
-        _write_table(table, outcomes)
+        with locked(table):
+            _write_table(table, outcomes)
     return require_success(outcomes)
 
 
 def _listed_choices(inputs: Inputs, usual: Choices) -> dict[Path, Choices]:
     """What the manifests among the inputs say of each scan, in the columns ``bone``, ``units`` and ``COMPARTMENTS``."""
     listed: dict[Path, Choices] = {}
-    paths = (Path(path).expanduser() for path in ([inputs] if isinstance(inputs, str | Path) else inputs))
-    for row in (row for path in paths if is_manifest(path) for row in read_table(path, [IMAGE_COLUMN])):
+    for row in (row for path in filter(is_manifest, as_paths(inputs)) for row in read_table(path, [IMAGE_COLUMN])):
         masks = {name: row.path(column) for name in COMPARTMENTS if row.get(column := (name, f"{name} mask"))}
         if missing := [path for path in masks.values() if not path.exists()]:
             raise row.refuse(f"{missing[0]} does not exist")
@@ -105,6 +108,7 @@ def _write_table(table: Path, outcomes: Sequence[Outcome]) -> None:
     for folder in visible_entries(table.parent):
         if (result := read_result(folder)) and result["task"] == TASK:
             measures = {key: value and float(f"{value:.6g}") for key, value in result["measures"].items()}
-            rows[folder.name] = {**result, **measures, "notes": " ".join(result["notes"])}
+            other = [f"Measured by stillscan {result['version']}."] if result["version"] != __version__ else []
+            rows[folder.name] = {**result, **measures, "notes": " ".join([*result["notes"], *other])}
     rows |= {each.folder.name: {"input": str(each.input), "error": each.error} for each in outcomes if each.error}
     write_csv(table, [{column: {**row, "name": name}.get(column) for column in COLUMNS} for name, row in rows.items()])

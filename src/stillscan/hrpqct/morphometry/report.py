@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from stillscan.hrpqct.morphometry.compartments import Compartments
 from stillscan.hrpqct.morphometry.indices import UNITS
-from stillscan.io.tables import plain
+from stillscan.io.records import plain
 from stillscan.reporting import blocks
 from stillscan.reporting.page import write_page
 
