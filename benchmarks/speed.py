@@ -41,6 +41,7 @@ INTERFACES = {
     "ctp-read": "python peer",
     "ctp-write": "python",
 }
+SIZES, WAYS = ("small", "usual", "large"), ("command", "python", "bundle", "peer")
 RUN_IDS = {"train": ("training", "train"), "evaluate": ("evaluation", "evaluate")}
 STEPS = ("read", "correct", "write", "report")
 COLUMNS = ("feature", "size", "interface", "whole_s", "job_s", "peak_gb", *(f"{step}_s" for step in STEPS), "note")
@@ -126,13 +127,32 @@ def read_rows(table):
     return list(csv.DictReader(table.read_text().splitlines())) if table.exists() else []
 
 
-def print_table(rows):
-    titles = (column.capitalize().replace("_s", ", s").replace("_gb", ", GB") for column in COLUMNS)
-    print(f"| {' | '.join(titles)} |\n{'|---' * len(COLUMNS)}|")
-    order = [*INTERFACES, "small", "usual", "large", "command", "python", "bundle", "peer"]
-    for row in sorted(rows, key=lambda row: [order.index(row[column]) for column in COLUMNS[:3]]):
-        numbers = (row[column] and f"{float(row[column]):.2f}" for column in COLUMNS[3:-1])
-        print(f"| {' | '.join([*(row[column] for column in COLUMNS[:3]), *numbers, row['note']])} |")
+def cell(row):
+    """The whole process, the job alone in brackets, and peak memory. A peer's process does more than its job."""
+    whole, job = (row[name] and significant(row[name]) for name in ("whole_s", "job_s"))
+    times = f"({job})" if row["interface"] == "peer" else f"{whole} ({job})" if job else whole
+    return f"{times}, {float(row['peak_gb']):.1f} GB"
+
+
+def significant(number):
+    return f"{float(number):,.0f}" if float(number) >= 100 else f"{float(number):.3g}"
+
+
+def print_tables(rows):
+    """Features and sizes down and interfaces across, and then the steps of each correction."""
+    found = {tuple(row[column] for column in COLUMNS[:3]): row for row in rows}
+    cases = [
+        (feature, size) for feature in INTERFACES for size in SIZES if any(k[:2] == (feature, size) for k in found)
+    ]
+    print("| Feature | Size | Command | Python | Bundle | Peer |\n" + "|---" * 6 + "|")
+    for case in cases:
+        offered = INTERFACES[case[0]].split()
+        cells = (cell(found[*case, way]) if (*case, way) in found else "not timed" * (way in offered) for way in WAYS)
+        print(f"| {' | '.join([*case, *cells])} |")
+    print(f"\n| Command | Size | {' | '.join(step.capitalize() for step in STEPS)} |\n" + "|---" * 6 + "|")
+    for case in cases:
+        if case[0].endswith("correct") and (row := found.get((*case, "command"))):
+            print(f"| {' | '.join([*case, *(significant(row[f'{step}_s']) for step in STEPS)])} |")
 
 
 def main(arguments):
@@ -159,17 +179,13 @@ def main(arguments):
                 writer.writeheader()
             writer.writerow({**dict(zip(COLUMNS, case, strict=False)), **row})
     shutil.rmtree(out, ignore_errors=True)
-    print_table(read_rows(table))
+    print_tables(read_rows(table))
     return failed
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name, choices in {
-        "features": list(INTERFACES),
-        "interfaces": ["command", "python", "bundle", "peer"],
-        "sizes": ["small", "usual", "large"],
-    }.items():
+    for name, choices in {"features": list(INTERFACES), "interfaces": WAYS, "sizes": SIZES}.items():
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
     parser.add_argument("--work", type=Path, default=Path("output/bench"))
     parser.add_argument("--inputs-only", action="store_true", help="make the inputs, and time nothing")

@@ -21,6 +21,11 @@ def _name(path: Path, with_parent: bool = False) -> str:
     return name.encode(errors="replace")[:_LONGEST_NAME].decode(errors="ignore")
 
 
+def title_for(scan: Path, name: str) -> str:
+    """What a report calls a scan. Every job names its output alike, so the folder that it lies in is added."""
+    return _name(scan, with_parent=True) if name in ("corrected", "simulated") else name
+
+
 def _is_free(folder: Path, scan: Path, task: str, check: bool) -> bool:
     """Whether the folder is unused, or holds an earlier result of the same task for the same scan."""
     folder = interrupted(folder) or folder

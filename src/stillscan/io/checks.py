@@ -47,7 +47,10 @@ def check_finite(scan: Scan) -> None:
 
 def check_grey_values(scan: Scan) -> None:
     """Refuses an image of one value, or of a few labels."""
-    levels = np.unique(_sample(scan.voxels))
+    sample = _sample(scan.voxels)
+    if sample.min() < sample.max() and (sample.min() < 0 or sample.max() > 255):
+        return
+    levels = np.unique(sample)
     for slab in scan.voxels:
         if len(levels) > _MOST_LABELS or (len(levels) > 1 and not np.isin(levels, np.arange(256)).all()):
             return

@@ -16,7 +16,8 @@ table { border-collapse: collapse; margin: .75rem 0 }
 th, td { padding: .25rem .75rem; border-bottom: 1px solid #e6e9ee; text-align: left; vertical-align: top }
 td.number { text-align: right; font-variant-numeric: tabular-nums }
 .facts td.number { text-align: left }
-.wide { overflow-x: auto }
+.wide { overflow-x: auto; font-size: .875rem }
+.wide th, .wide td { padding: .25rem .4rem }
 .row { display: flex; flex-wrap: wrap; gap: 1rem }
 .row figure { flex: 1 1 16rem }
 .row img { width: 100% }

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from stillscan.cohort.folders import title_for
 from stillscan.cohort.running import Job, Outcome
 from stillscan.ctp.grid import Grid
 from stillscan.ctp.kinetics.maps import perfusion_maps
@@ -62,7 +63,7 @@ def map_files(
             "capillary_s": round(result.maker.model.capillary_s, 2),
             "frames_left_out": flagged,
         }
-        write_report(folder / "report.html", name, result, series, valid, scan.spacing_mm, facts)
+        write_report(folder / "report.html", title_for(path, name), result, series, valid, scan.spacing_mm, facts)
         return facts
 
     attachments = [] if artery is None else [Path(artery)]

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from stillscan import __version__
+from stillscan.cohort.folders import title_for
 from stillscan.cohort.ranks import is_first_rank
 from stillscan.cohort.running import Job, Outcome, require_success
 from stillscan.cohort.summary import check_table_is_free
@@ -92,7 +93,7 @@ def _measure_scan(path: Path, folder: Path, name: str, choices: Choices) -> dict
     for compartment in COMPARTMENTS:
         mask = found.whole(compartment, scan.voxels.shape).view(np.uint8)
         write_scan(Scan(mask, scan.affine), folder / f"{compartment}.nii.gz")
-    write_report(folder / "report.html", name, found, result)
+    write_report(folder / "report.html", title_for(path, name), found, result)
     return result
 
 
