@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stillscan.errors import InputError, refusal_in
+from stillscan.startup import tune_process
 
 if TYPE_CHECKING:
     from monai.bundle import ConfigParser
@@ -129,12 +130,13 @@ def _show_briefly(kind: type[BaseException], error: BaseException, traceback: An
 def refuse_unknown_overrides() -> None:
     """For a config's ``initialize``: ends ``python -m monai.bundle run`` if an override is mistyped.
 
-    From then on, that command also shows a refusal as one line.
+    From then on, that command also shows a refusal as one line, and reuses its memory as ours does.
     """
     from monai.bundle import ConfigParser
 
     if files := command_line_configs():
         sys.excepthook = _show_briefly
+        tune_process()
         overrides = {key: value for key, value in command_line_overrides().items() if key not in _RUN_OPTIONS}
         try:
             check_overrides(ConfigParser.load_config_files(files), overrides)

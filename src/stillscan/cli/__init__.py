@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from stillscan import __version__
-from stillscan.cli.startup import tune_process
 from stillscan.errors import describe_error
+from stillscan.startup import tune_process
 
 _GROUPS = {"hrpqct": "HR-pQCT bone scans.", "ctp": "Myocardial CT perfusion series."}
 _SINGLE_COMMANDS = ("demo", "pack")

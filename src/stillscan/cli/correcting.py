@@ -6,8 +6,8 @@ from typing import Any
 
 from stillscan.bundle import read_config
 from stillscan.cli.options import add_device, add_inputs, add_output, existing_path
-from stillscan.cli.startup import import_monai_alone
 from stillscan.errors import InputError
+from stillscan.startup import import_monai_alone
 
 
 def add_correction_arguments(parser: argparse.ArgumentParser, bundle: str) -> None:

@@ -218,4 +218,8 @@ def apply_motion(
     ``wanted`` limits the result to some slices; the others still enter them where the motion runs along z.
     """
     rays = RayMotion(isolated_projector(volume), trajectory, (spacing_mm[0], spacing_mm[-1]))
-    return torch.cat([volume[part] + change for part, change in changes(volume, rays, undo=undo, wanted=wanted)])
+    wanted = wanted or range(len(volume))
+    moved = volume[wanted.start : wanted.stop].to(torch.float32, copy=True)
+    for part, change in changes(volume, rays, undo=undo, wanted=wanted):
+        moved[part.start - wanted.start : part.stop - wanted.start] += change
+    return moved

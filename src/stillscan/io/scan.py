@@ -87,5 +87,6 @@ def as_stored(values: np.ndarray, dtype: np.dtype | type) -> np.ndarray:
     """Casts to a scan's dtype, rounding and saturating where that is an integer."""
     if values.dtype != dtype and np.issubdtype(dtype, np.integer):
         limits = np.iinfo(dtype)
-        values = np.rint(values.astype(np.result_type(values, np.float32), copy=False)).clip(limits.min, limits.max)
+        values = np.rint(values.astype(np.result_type(values, np.float32), copy=False))
+        values.clip(limits.min, limits.max, out=values)
     return values.astype(dtype, copy=False)

@@ -65,6 +65,7 @@ def simulate_files(
         trajectory = chosen.draw(np.random.default_rng([seed, zlib.crc32(name.encode())]))
         volume = torch.from_numpy(scan.voxels.astype(np.float32)).to(torch_device)
         moved = rescan(volume, scan.spacing_mm, trajectory, chosen, engine=engine).cpu().numpy()
+        del volume
         simulated = replace(scan, voxels=as_stored(moved, scan.voxels.dtype))
         written = write_scan(simulated, folder / file_name(scan, "simulated", format))
         return {"simulated": written.name, "device": str(torch_device), "trajectory": trajectory.to_dict()}

@@ -1,4 +1,4 @@
-"""Makes the command's own process start and run faster. A program that imports stillscan is left as it is."""
+"""Makes a command's own process start and run faster. A program that imports stillscan is left as it is."""
 
 import gc
 import importlib
