@@ -60,7 +60,7 @@ def test_critics_score_each_image_alone_and_learn_from_the_penalty(images, kind)
 
 
 def test_the_histogram_error_sees_how_much_bone_there_is_and_not_where():
-    plates = (torch.arange(64) % 16 < 4).float().expand(1, 1, 64, 64)
+    plates = (torch.arange(64) % 16 // 4 == 1).float().expand(1, 1, 64, 64)
     assert histogram_error(plates.mT, plates) == pytest.approx(0, abs=1e-5)
     assert histogram_error(plates + 0.1, plates) == pytest.approx(np.log1p(0.01 / 3e-4), rel=1e-4)
     assert histogram_error(torch.full_like(plates, 0.25), plates) > 5
