@@ -9,8 +9,9 @@ from stillscan.io.reading import read_bone
 from stillscan.io.scan import Scan
 
 
-def add_the_stacks_length(stack, out, spacing_mm, *, check, progress):
-    out += 0 if check else len(stack)
+def add_the_stacks_length(stack, out, spacing_mm, *, progress):
+    if out is not None:
+        out += len(stack)
     return Verdict(Status.CORRECTED, 1.0, 0.0)
 
 

@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from stillscan.errors import InputError
+
+SQUARE_TOLERANCE = 0.02
+"""By how much a pixel's sides may differ, as they do in a header that rounds them."""
 
 SOURCE_MM = 204.0
 """Distance from the XtremeCT's source to its rotation axis."""
@@ -58,3 +64,13 @@ class Geometry:
     def slope(self, z_mm: float) -> float:
         """How far the rays climb along z for each mm that they run, at this height above the volume's centre."""
         return 0.0 if self.cone_rad is None else self.cone_rad + self.fan_per_mm * z_mm
+
+
+def require_square_pixels(spacing_mm: Sequence[float]) -> None:
+    """The motion model works on the scanner's own slices. ``spacing_mm`` is (z, y, x)."""
+    _, row_mm, column_mm = spacing_mm
+    if abs(row_mm / column_mm - 1) > SQUARE_TOLERANCE:
+        raise InputError(
+            f"its pixels measure {column_mm:.4g} × {row_mm:.4g} mm: "
+            "the scanner's own slices are needed, with square pixels"
+        )

@@ -22,7 +22,7 @@ def limb(wire=False, cast=False, nail=False, noise_hu=120):
         hu = np.where(distance < radius - 1, marrow, np.where(distance < radius, 2000, hu))
     hu = hu + 13_000 * wire * (LARGE < 0.7) + 13_000 * nail * (LARGE < 2.5) + 2500 * cast * (abs(SKIN - 17) < 1)
     stack = torch.from_numpy(hu + rng.normal(0, noise_hu, (4, *hu.shape))).float()
-    return Region.of(stack, (PIXEL_MM,) * 3, stack.clone())
+    return Region.of(stack, (PIXEL_MM,) * 3)
 
 
 @pytest.mark.parametrize("extras", [{}, {"wire": True}, {"cast": True}, {"nail": True}, {"noise_hu": 30}], ids=str)
@@ -39,13 +39,20 @@ def test_dense_trabecular_bone_in_a_limb_in_air_is_no_implant():
     marrow = 900 * (np.sin(7 * X) * np.sin(6 * Y) > -0.2)
     hu = np.select([LARGE < 5, LARGE < 6, SKIN < 14], [marrow, 2400, 30], -1000)
     stack = torch.from_numpy(hu + np.random.default_rng(0).normal(0, 40, (4, *hu.shape))).float()
-    assert Region.of(stack, (PIXEL_MM,) * 3, stack.clone()).levels.tissue == pytest.approx(30, abs=30)
+    assert Region.of(stack, (PIXEL_MM,) * 3).levels.tissue == pytest.approx(30, abs=30)
 
 
 def test_a_cast_stays_still_and_the_limb_does_not():
     region = limb(cast=True)
     assert region.still[torch.from_numpy(abs(SKIN - 17) < 1)[region.box]].all()
     assert not region.still[torch.from_numpy(SKIN < 13)[region.box]].any()
+
+
+@pytest.mark.parametrize(("pin", "pin_hu"), [(LARGE, 11_000), (LARGE, 1500), (np.hypot(X, Y - 10), 11_000)])
+def test_a_pin_in_the_canal_or_beside_the_bone_moves_with_the_limb(pin, pin_hu):
+    hu = np.select([pin < 1.2, LARGE < 4, LARGE < 7, SKIN < 14], [pin_hu, -50, 2400, 30], -1000)
+    stack = torch.from_numpy(hu + np.random.default_rng(0).normal(0, 120, (4, *hu.shape))).float()
+    assert not Region.of(stack, (PIXEL_MM,) * 3).still.any()
 
 
 def test_a_streak_at_the_edge_does_not_make_a_bone_cut():

@@ -190,7 +190,7 @@ def smoothed_gain_db(bone, *scans):
     return gain_db(*(ndimage.gaussian_filter(scan, 0.8)[bone.numpy()] for scan in scans))
 
 
-@pytest.mark.parametrize("extra", ["wire", "cast"])
+@pytest.mark.parametrize("extra", ["wire", "screw", "cast"])
 def test_metal_and_casts_neither_feign_motion_nor_hide_it(forearm, correct, extra):
     limb = build_limb(forearm, np.random.default_rng(1), [extra])
     still, moved = (limb.hu + limb.noise_hu).numpy(), limb.scan([path("step")]).numpy()

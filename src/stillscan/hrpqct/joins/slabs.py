@@ -53,7 +53,7 @@ class Slabs:
         depth, step = max(round(DEPTH_MM / spacing_mm[0]), 1), max(1, round(CELL_MM / spacing_mm[2]))
         sides, cell_mm = (earlier[::-1][:depth], later[:depth]), step * spacing_mm[2]
         nearest = torch.from_numpy(np.concatenate([side[:4] for side in sides]).astype(np.float32))
-        region = Region.of(nearest, spacing_mm, nearest.clone())
+        region = Region.of(nearest, spacing_mm)
         if region is None or min(region.still.shape) < 4 * step:
             return None
 

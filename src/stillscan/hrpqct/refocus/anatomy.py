@@ -14,8 +14,11 @@ from scipy import ndimage
 Mask = NDArray[np.bool_]
 Image = NDArray[np.float32]
 
-DENSEST_MM2 = 12.0
-"""Dense bone is the level that this much of a slice exceeds. Wires and screws cover less."""
+DENSEST_MM2, PEAK_MM2 = 12.0, 1.0
+"""Dense bone is the level that the first area of a slice exceeds, away from metal. Metal is sought in the second."""
+
+BONE_TO_METAL = 0.4
+"""Dense bone reaches no more than this share of an implant's contrast."""
 
 METAL_TO_NOISE = 60.0
 """No bone lies so many times the noise of a cell above the darkest of a scan."""
@@ -25,6 +28,9 @@ FLAT = 0.2
 
 BONE = 0.16
 """The share of dense bone's contrast from which the smoothed image counts as bone."""
+
+METAL = 1.8
+"""The share of that contrast which no bone and no calibration rod reaches."""
 
 SMALLEST_BODY_MM2, MOST_BODIES = 12.0, 3
 """Smaller bones, and any beyond the largest few, move with their nearest neighbour."""
@@ -65,23 +71,23 @@ def cell_noise(means: Image) -> float:
 
 
 def _dense_level(means: Image, floor: float, cell_mm: float) -> float:
-    def level(values: Image) -> float:
-        rank = min(round(DENSEST_MM2 / cell_mm**2), values[0].size // 20) + 1
-        return float(np.quantile(np.partition(values.reshape(len(values), -1), -rank)[:, -rank], 0.6))
+    def level(values: Image, area_mm2: float = DENSEST_MM2) -> float:
+        rank = min(round(area_mm2 / cell_mm**2), values[0].size // 20) + 1
+        return float(np.quantile(np.partition(values.reshape(len(values), -1), -rank)[:, -rank], 0.6)) - floor
 
-    def solid(values: Image, top: float) -> bool:
-        """Whether what is dense holds no marrow, in a cavity or between trabeculae."""
-        outline = _filled(ndimage.maximum_filter(values, (1, 3, 3)) > floor + 0.4 * (top - floor))
+    def solid(values: Image, least: float) -> bool:
+        """Whether what is so dense holds no marrow, in a cavity or between trabeculae."""
+        outline = _filled(ndimage.maximum_filter(values, (1, 3, 3)) > floor + least)
         inside = values[ndimage.minimum_filter(outline, (1, 5, 5))]
-        return (inside < floor + 0.4 * (top - floor)).sum() <= 0.03 * len(inside)
+        return (inside < floor + least).sum() <= 0.03 * len(inside)
 
-    top, noise = level(means), cell_noise(means)
-    if top - floor > METAL_TO_NOISE * noise and solid(means, top):  # a large implant, if a bone lies around it
+    peak, noise = level(means, PEAK_MM2), cell_noise(means)
+    if peak > METAL_TO_NOISE * noise and solid(means, peak / 2):  # an implant, if a bone lies around it
         width = 2 * round(1 / cell_mm) + 1
-        rest = np.where(ndimage.maximum_filter(means, (1, width, width)) > floor + 0.4 * (top - floor), floor, means)
-        if 12 * noise < level(rest) - floor < 0.35 * (top - floor) and not solid(rest, level(rest)):
-            return level(rest)
-    return top
+        rest = np.where(ndimage.maximum_filter(means, (1, width, width)) > floor + peak / 2, floor, means)
+        if 12 * noise < level(rest) < BONE_TO_METAL * peak and not solid(rest, 0.4 * level(rest)):
+            return floor + level(rest)
+    return floor + level(means)
 
 
 def find_levels(means: Image, measured: Mask, cell_mm: float) -> Levels:
@@ -125,14 +131,15 @@ def find_still(relative: Image, air: float | None, cell_mm: float) -> Mask:
         in_air = air is not None and len(beside) > 0 and (beside < 0.6 * air).mean() > 0.4
         core = relative[(slice(None), *around)][:, distance_mm(~_filled(part), cell_mm) > 0.7]
         uniform = core.size > 0 and np.ptp(np.quantile(core, [0.03, 0.97])) < 0.1 + 0.2 * np.median(core)
-        (foreign if in_air or uniform else bones)[around] |= part
+        rod = uniform and np.median(core) < METAL
+        (foreign if in_air or rod else bones)[around] |= part
     if not bones.any() or not count:
         return np.zeros(mean.shape, bool)
     still = distance_mm(foreign, cell_mm) < 0.8
     if air is not None:
         objects = ndimage.label((mean > 0.7 * air) & ~still)[0]
         still |= distance_mm((objects > 0) & ~np.isin(objects, objects[bones]), cell_mm) < 0.5
-    return still & (distance_mm(bones, cell_mm) > 0.5)
+    return still & (distance_mm(_filled(bones), cell_mm) > 0.5)
 
 
 def label_bodies(share: NDArray[np.float64], cell_mm: float) -> NDArray[np.int32]:

@@ -86,7 +86,7 @@ def assess(examiner: Examiner, estimate: Estimate, sample: Sample) -> list[BoneA
     for number, (slabs, _) in enumerate(examiner.undone(paths, middles)):
         body, window, equations = motion.bodies[number], examiner.windows[number], estimate.equations[number]
         path, finding = paths[number].about(body.centre_mm).centred(), estimate.findings[number]
-        after, before = slabs[:, 1], examiner.seen(window, scanned)
+        after, before = slabs[:, 1], window.crop(scanned)
         errors = np.stack([replace(path, poses=draw).centred().poses for draw in draws @ motion.jacobian(number).T])
         sensitivity = max(finding.equations.across / finding.voxels, 1e-9)
         undone = mean_square(after - before, window)

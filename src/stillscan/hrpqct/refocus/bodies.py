@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -75,10 +75,6 @@ class Body:
     def whole(self) -> bool:
         """Whether the bone stays clear of the image's edge."""
         return not (self.bone[[0, -1]].any() or self.bone[:, [0, -1]].any())
-
-    def widened(self) -> Body:
-        """With as much again around it as the prior looks at."""
-        return replace(self, bone=(distance_mm(self.bone > 0, self.cell_mm) < CONTEXT_MM).astype(float))
 
     def on_grid(self, values: NDArray[np.float64], shape: tuple[int, ...], pixel_mm: float) -> NDArray[np.float64]:
         """One of the maps on another grid (y, x) with the same centre."""

@@ -15,7 +15,6 @@ from stillscan.hrpqct.refocus.examiner import Examiner
 from stillscan.hrpqct.refocus.fitting import Estimate, Fit
 from stillscan.hrpqct.refocus.level import Level
 from stillscan.hrpqct.refocus.limb_motion import LimbMotion
-from stillscan.hrpqct.refocus.prior import RANGE, UNIT
 from stillscan.hrpqct.refocus.sampling import Sample
 from stillscan.hrpqct.refocus.separation import separate
 from stillscan.hrpqct.refocus.settings import Search, Settings
@@ -25,9 +24,6 @@ from stillscan.hrpqct.trajectory import Trajectory
 OUTLINE_SLICES = 6
 """The slices in which the bodies are outlined."""
 
-METAL = RANGE[1]
-"""A stack holds an implant if most slices of the coarse level reach this."""
-
 
 class Estimator:
     """``progress`` is called after each iteration."""
@@ -36,8 +32,6 @@ class Estimator:
         self.prior, self.settings, self.fit = prior, settings, Fit(settings, progress)
         self.fine, self.coarse = fine, fine.coarser(settings.coarse_mm)
         self.whole = Sample(len(fine.volume) * fine.spacing_mm[0])
-        self.implant_mm: float | None = None
-        """The RMS motion of an implant, if the survey met one."""
 
     def examiner(self, level: Level, motion: LimbMotion, *, separated: bool = False) -> Examiner:
         """With ``separated``, bodies that move apart are each examined without the others and their streaks."""
@@ -61,24 +55,16 @@ class Estimator:
         bodies = self._outline(self.coarse, paths[0])
         return LimbMotion.of([nearest(body) for body in bodies], bodies).centred()
 
-    def _start(self, sample: Sample) -> LimbMotion:
-        """No motion, or that of an implant: dimmed until it looks like bone, it is all that the prior sees."""
+    def _start(self) -> LimbMotion:
         bodies = self._outline(self.coarse, Trajectory.still())
         reach_mm = max(math.hypot(*body.centre_mm) + 2 * body.radius_mm for body in bodies)
         geometry = Geometry(overscan_deg=round(math.degrees(reach_mm / SOURCE_MM), 1), cone_rad=0.0)
-        brightest = float(self.coarse.volume.amax((1, 2)).median())
-        if brightest < METAL:
-            return LimbMotion(np.zeros((2, len(bodies), 6)), geometry, bodies)
-        fine, coarse = (replace(level, volume=level.volume / (UNIT * brightest)) for level in (self.fine, self.coarse))
-        motion = LimbMotion(np.zeros((2, 1, 6)), geometry, [self._outline(coarse, Trajectory.still())[0].widened()])
-        motion, _ = self.fit.search(self.examiner(fine, motion), motion, sample, self.settings.metal)
-        self.implant_mm = motion.size_mm()
-        return self._outlined_again(motion)
+        return LimbMotion(np.zeros((2, len(bodies), 6)), geometry, bodies)
 
     def survey(self) -> Estimate:
         """A rough motion from one half of the data."""
         settings, half = self.settings, replace(self.whole, fold=0)
-        motion = self._start(half)
+        motion = self._start()
         motion, _ = self.fit.search(self.examiner(self.coarse, motion), motion, half, settings.coarse)
         if motion.size_mm() > settings.large_mm:
             motion = self._outlined_again(motion)

@@ -13,7 +13,7 @@ from stillscan.hrpqct.rays import RayMotion
 from stillscan.hrpqct.refocus.bodies import Body, Window
 from stillscan.hrpqct.refocus.level import Level
 from stillscan.hrpqct.refocus.normal_equations import NormalEquations, match
-from stillscan.hrpqct.refocus.prior import RANGE, clear_of_metal, near_bone
+from stillscan.hrpqct.refocus.prior import RANGE, near_bone
 from stillscan.hrpqct.refocus.settings import Settings
 from stillscan.hrpqct.trajectory import Trajectory
 
@@ -64,11 +64,7 @@ class Examiner:
                 slabs = level.slabs(middles, rays)
             else:
                 rays, slabs = shared, first
-            yield self.seen(window, slabs), rays
-
-    @staticmethod
-    def seen(window: Window, images: Tensor) -> Tensor:
-        return window.crop(images).clamp(*RANGE)
+            yield window.crop(slabs), rays
 
     def __call__(
         self, paths: Sequence[Trajectory], middles: Sequence[int], mirror: int, mask: Tensor | None = None
@@ -83,8 +79,9 @@ class Examiner:
         reach, findings = max(1, round(NEAR_MM / self.level.spacing_mm[1])), []
         views = zip(self.undone(paths, middles), self.bodies, self.windows, self.weights, strict=True)
         for (slabs, rays), body, window, weight in views:
-            artefact = self.prior(slabs.flip(flipped)).flip([axis for axis in flipped if axis != -3])
-            near = near_bone(slabs[:, 1], reach) * weight * clear_of_metal(slabs[:, 1], reach)
+            # The prior sees metal clipped, but the match needs all of it: its streaks are as strong as it is bright.
+            artefact = self.prior(slabs.clamp(*RANGE).flip(flipped)).flip([axis for axis in flipped if axis != -3])
+            near = near_bone(slabs[:, 1], reach) * weight
             counted = 1.0 if mask is None else window.crop(mask)
             path = rays.applied.about(body.centre_mm)
             equations = match(

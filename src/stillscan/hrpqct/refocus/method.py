@@ -19,6 +19,7 @@ from stillscan.hrpqct.refocus.level import Level
 from stillscan.hrpqct.refocus.region import Region
 from stillscan.hrpqct.refocus.settings import Settings
 from stillscan.hrpqct.verdict import Advice, Status, Verdict
+from stillscan.io.paging import release_pages
 
 FIT_SHARE = 0.6
 """Of the work, for the progress bar. Each iteration does a twelfth of what is left of it."""
@@ -41,22 +42,22 @@ class Refocus:
     def __call__(
         self,
         stack: Tensor,
-        out: Tensor,
+        out: Tensor | None,
         spacing_mm: tuple[float, float, float],
         *,
-        check: bool = False,
         progress: Callable[[float], object] = lambda share: None,
     ) -> Verdict:
         """Correct ``out``, which starts as a copy of the stack and ends as one unless the status says otherwise.
 
         Args:
-            check: only judge the stack.
+            out: None to only judge the stack.
             progress: is called with each share of the work that is finished.
         """
-        region = Region.of(stack, spacing_mm, out)
+        region, check = Region.of(stack, spacing_mm, out), out is None
         if region is None:
             return Verdict(Status.NO_BONE)
         level, decision = Level.of(region, self.settings.fine_mm, self.device), self.settings.decision
+        release_pages()
 
         def advance() -> None:
             progress((1 if check else FIT_SHARE) / 12 * (11 / 12) ** estimator.fit.iteration)
@@ -68,15 +69,16 @@ class Refocus:
         if not held_out.thin and decision.doubtful < joint_significance(bones) < decision.significance:
             estimate = estimator.surveyed_further(estimate.motion, self.settings.approach)
             bones = assess(estimator.examiner(level, estimate.motion), estimate, held_out)
-        verdict = self._first_verdict(region, bones, thin=held_out.thin, implant_mm=estimator.implant_mm)
-        if check or not verdict.motion_detected:
+        verdict = self._first_verdict(region, bones, thin=held_out.thin)
+        if check:
+            return verdict
+        if not verdict.motion_detected:
             region.restore()
             return verdict
 
         estimate = estimator.refine(estimate.motion)
         bones = assess(estimator.examiner(level, estimate.motion), estimate, estimator.whole)
-        misled = estimator.implant_mm is not None and bones[0].budget.after_db > decision.implant_db
-        if misled or joint_significance(bones) < decision.significance:
+        if joint_significance(bones) < decision.significance:
             region.restore()
             return self._unchanged(replace(verdict, status=Status.UNTRUSTED, advice=Advice.RESCAN))
         motion, apart_mm = estimate.motion.centred(), self.settings.apart_mm
@@ -98,18 +100,14 @@ class Refocus:
         status = Status.PARTLY if final.advice is Advice.RESCAN else Status.CORRECTED
         return replace(final, status=status, score=verdict.score, significance=verdict.significance)
 
-    def _first_verdict(
-        self, region: Region, bones: list[BoneAssessment], *, thin: bool, implant_mm: float | None
-    ) -> Verdict:
+    def _first_verdict(self, region: Region, bones: list[BoneAssessment], *, thin: bool) -> Verdict:
         """From a rough path, tried on data that did not fit it."""
         decision, significance = self.settings.decision, joint_significance(bones)
         needed = decision.thin_significance if thin else decision.significance
         real = significance > (decision.tolerated if bones[0].quick_mm > decision.quick_mm else needed)
         expected = [replace(bone, budget=replace(bone.budget, uncertain=0.0, unexplained=0.0)) for bone in bones]
         verdict = self._verdict(region, expected if real else bones, Status.DETECTED)
-        calm = bones[0].artefact < decision.artefact
-        if implant_mm is not None:  # metal casts streaks in a still scan too, and shows no motion along itself
-            calm = implant_mm < decision.implant_mm and (calm or bones[0].quick_mm < decision.quick_mm)
+        calm = bones[0].artefact < decision.artefact and bones[0].quick_mm < decision.unsteady_mm
         if not real and calm:
             return self._unchanged(replace(verdict, status=Status.STILL, advice=Advice.KEEP, score=0.0, error_db=0.0))
         if (verdict.score or 0) <= self.threshold_mm:

@@ -38,12 +38,6 @@ def near_bone(slices: Tensor, reach: int) -> Tensor:
     return box_mean((box_mean((box_mean(slices, 1) > BONE).float(), 2 * reach) > 0.02).float(), reach)
 
 
-def clear_of_metal(slices: Tensor, reach: int) -> Tensor | float:
-    """A weight like ``near_bone``'s that is 0 near what was clipped at the top of the range."""
-    metal = box_mean(slices, 1) > 0.95 * RANGE[1]
-    return 1 - box_mean((box_mean(metal.float(), 2 * reach) > 0).float(), reach) if metal.any() else 1.0
-
-
 class _Residual(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()

@@ -52,8 +52,10 @@ class Region:
     still: Tensor
 
     @classmethod
-    def of(cls, stack: Tensor, spacing_mm: tuple[float, float, float], workspace: Tensor) -> Region | None:
-        """None if the stack shows no bone. The working copy is made in ``workspace``, which has the stack's shape."""
+    def of(
+        cls, stack: Tensor, spacing_mm: tuple[float, float, float], workspace: Tensor | None = None
+    ) -> Region | None:
+        """None if the stack shows no bone. If a copy of the stack is given as ``workspace``, the work is done there."""
         block = max(1, round(CELL_MM / spacing_mm[2]))
         cell_mm = block * spacing_mm[2]
         if min(stack.shape[1:]) * spacing_mm[2] < SMALLEST_MM:
@@ -78,9 +80,8 @@ class Region:
         )
         still = still[near].repeat(block, 0).repeat(block, 1)[: rows.stop - rows.start, : columns.stop - columns.start]
         index = (slice(None), rows, columns)
-        region = cls(
-            stack[index], workspace[index], spacing_mm, (rows, columns), stack.shape, levels, torch.from_numpy(still)
-        )
+        voxels = stack[index].clone() if workspace is None else workspace[index]
+        region = cls(stack[index], voxels, spacing_mm, (rows, columns), stack.shape, levels, torch.from_numpy(still))
         region.fill()
         return region
 

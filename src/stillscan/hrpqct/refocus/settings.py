@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-ROTATION, TILT = (3,), (4, 5)
+TILT = (4, 5)
 """Parameters of a pose."""
 
 
@@ -79,12 +79,11 @@ class Decision:
             A bone that rests beside a moving one needs this much to be moved at all.
         harmed: a bone whose own significance is below this is left as it was.
         artefact: the RMS of the prior's output from which a scan without a verified path is no still scan either.
-        implant_mm: the RMS motion of an implant from which a scan is no still one.
+        unsteady_mm: the same for the quick part of a path that failed its test.
         clean: the RMS of the prior's output up to which it shows nothing that is left.
         lost, uncertain, unexplained, restless: factors that bring the parts of the remaining error to the true one.
         recovered: the share of the noise's variance from which lost streaks are worth a pass of separation.
         rescan_db: the remaining error above which a rescan is advised.
-        implant_db: the one above which a scan with an implant is left as it is. Its streaks can mislead the test too.
     """
 
     pixels: int = 200_000
@@ -95,7 +94,7 @@ class Decision:
     doubtful: float = 1.0
     harmed: float = -2.0
     artefact: float = 0.6
-    implant_mm: float = 0.03
+    unsteady_mm: float = 0.12
     clean: float = 0.3
     lost: float = 1.0
     uncertain: float = 1.4
@@ -103,7 +102,6 @@ class Decision:
     restless: float = 0.012
     recovered: float = 0.06
     rescan_db: float = 1.5
-    implant_db: float = 6.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,7 +110,6 @@ class Settings:
 
     Attributes:
         coarse_mm, fine_mm: the pixel sizes of the two levels.
-        metal: the search on an implant alone, whose streaks would hide the bone.
         coarse, fine: the search on half of the data, which is enough for a verdict.
         approach: the search on all data that comes before the ``finish``.
         large_mm: the RMS motion from which the bones are outlined again once it is undone.
@@ -127,7 +124,6 @@ class Settings:
 
     coarse_mm: float = 0.24
     fine_mm: float = 0.12
-    metal: Search = Search(poses=121, pixels=20_000, iterations=(6, 16), fixed=(2, *ROTATION, *TILT))
     coarse: Search = Search(poses=91, pixels=20_000, iterations=(4, 30), fixed=TILT)
     fine: Search = Search(poses=181, pixels=30_000, iterations=(3, 3))
     approach: Search = Search(poses=181, pixels=45_000, iterations=(3, 14))

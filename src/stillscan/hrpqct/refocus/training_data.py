@@ -29,7 +29,7 @@ PATCHES = 4
 
 SITE_SHARES = (0.3, 0.2, 0.06, 0.07, 0.37)
 
-EXTRA_SHARES = {"wire": 0.1, "screw": 0.05, "cast": 0.12, "rods": 0.03, "rings": 0.5, "plates": 0.08}
+EXTRA_SHARES = {"wire": 0.1, "screw": 0.12, "cast": 0.12, "rods": 0.03, "rings": 0.5, "plates": 0.08}
 
 METAL_HU = 3500
 

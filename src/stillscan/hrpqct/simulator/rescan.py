@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from stillscan.errors import InputError
+from stillscan.hrpqct.geometry import require_square_pixels
 from stillscan.hrpqct.simulator import astra_engine, fourier_engine
 from stillscan.hrpqct.simulator.protocols import Protocol, require
 from stillscan.hrpqct.trajectory import Trajectory
@@ -50,8 +50,7 @@ def rescan(
         wanted: the slices to return. The others still enter them where the motion runs along z.
     """
     require("engine", engine, tuple(ENGINES))
-    if abs(spacing_mm[1] / spacing_mm[2] - 1) > 0.01:
-        raise InputError(f"the pixels must be square, and are {spacing_mm[2]:g} × {spacing_mm[1]:g} mm")
+    require_square_pixels(spacing_mm)
     scanned, pixel_mm = on_scan_grid(volume, spacing_mm[2], protocol)
     scanned = ENGINES[engine](scanned, (spacing_mm[0], pixel_mm), trajectory, protocol, wanted or range(len(volume)))
     return resized(scanned, volume.shape[1:])
