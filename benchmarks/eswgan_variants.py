@@ -19,8 +19,8 @@ from stillscan.devices import usable_device
 from stillscan.hrpqct.eswgan.pairs import simulate_pair
 from stillscan.hrpqct.eswgan.restore import MARGIN
 from stillscan.hrpqct.eswgan.subjects import Subject, Subjects
-from stillscan.hrpqct.evaluation.image_quality import image_quality
 from stillscan.hrpqct.framing import Framing
+from stillscan.hrpqct.image_quality import image_quality
 from stillscan.hrpqct.phantom import SITES
 from stillscan.hrpqct.simulator.protocols import PaperProtocol
 from stillscan.hrpqct.simulator.rescan import resized

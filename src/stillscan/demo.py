@@ -11,7 +11,7 @@ import torch
 from scipy import ndimage
 
 from stillscan import ctp, hrpqct
-from stillscan.hrpqct.evaluation.image_quality import image_quality
+from stillscan.hrpqct.image_quality import image_quality
 from stillscan.hrpqct.morphometry.segmentation import SIGMA_VOXELS
 from stillscan.hrpqct.simulator.files import draw_limb
 from stillscan.io.reading import read_bone, read_labels, read_series

@@ -18,7 +18,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--engine", choices=("fourier", "astra"), help="the closed form, or ASTRA (default: fourier)")
     add("--motion", help="step, drift, twitch, tremor, lift, mixed, or none for the blur alone (default: any)")
     add("--shift-mm", type=float, metavar="MM", help="how far the limb moves (default: drawn)")
-    add("--angle-deg", type=float, metavar="DEG", help="the largest turn; for paper, the turn itself (default: drawn)")
+    add(
+        "--angle-deg",
+        type=float,
+        metavar="DEG",
+        help="the largest rotation; for paper, the rotation itself (default: drawn)",
+    )
     add("--tilt-deg", type=float, metavar="DEG", help="the largest tilt (default: 0)")
     add("--pronation-deg", type=float, metavar="DEG", help="how far a phantom's bone rolls around its neighbour")
     add("--extras", nargs="+", metavar="NAME", help="added to a phantom: wire, screw, cast, rods, rings, plates")

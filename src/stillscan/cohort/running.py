@@ -17,6 +17,7 @@ from stillscan.errors import InputError, describe_error
 from stillscan.io.atomic import locked, staged
 from stillscan.io.ownership import report_set_aside
 from stillscan.io.records import plain, read_result, stamp
+from stillscan.startup import reusing_memory
 
 
 @dataclass(frozen=True)
@@ -110,6 +111,7 @@ class Job:
         same_path = earlier["input"] == str(scan.path.resolve()) and not self._checks_a_correction(earlier)
         return same_path or earlier["input_sha256"] == scan.digest()
 
+    @reusing_memory()
     def _process(self, scan: Watched | None, folder: Path) -> Outcome:
         path, earlier = scan.path if scan else folder, read_result(folder) or {}
         attached = [Watched(attachment) for attachment in self.attachments]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stillscan.bundle import CTP
+from stillscan.startup import reusing_memory
 
 if TYPE_CHECKING:
     from stillscan.cohort.running import Outcome
@@ -56,6 +57,7 @@ def maps(inputs: Inputs, out: str | Path, **settings: Any) -> list[Outcome]:
     return require_success(map_files(inputs, out, **settings))
 
 
+@reusing_memory()
 def evaluate(data: str | Path | None = None, *, out: str | Path, **settings: Any) -> dict[str, Any]:
     """Does what ``stillscan ctp evaluate`` does, and returns the content of evaluation.json.
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from stillscan.bundle import HRPQCT
+from stillscan.startup import reusing_memory
 
 if TYPE_CHECKING:
     from stillscan.cohort.running import Outcome
@@ -102,6 +103,7 @@ def compare(
     return compare_study(Path(manifest).expanduser(), Path(out), usual, correcting, repeats=repeats)
 
 
+@reusing_memory()
 def evaluate(data: str | Path | None = None, *, out: str | Path, **settings: Any) -> dict[str, Any]:
     """Does what ``stillscan hrpqct evaluate`` does, and returns what it writes to evaluation.json.
 

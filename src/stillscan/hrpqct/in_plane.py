@@ -1,6 +1,6 @@
-"""Rigid matching of two slices. A pose is (rows, columns, radians): a turn about a centre, and then a shift.
+"""Rigid matching of two slices. A pose is (rows, columns, radians): a rotation about a centre, and then a shift.
 
-The turn takes the columns' axis towards the rows'. Lengths are in pixels.
+The rotation takes the columns' axis towards the rows'. Lengths are in pixels.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ Image = NDArray[np.float32]
 MOST_ITERATIONS, SETTLED_PIXELS = 25, 0.003
 MOST_POINTS = 20_000
 DAMPING = 1e-3
-"""Of the mean curvature. It keeps a round bone from turning, and a straight edge from sliding along itself."""
+"""Of the mean Hessian. It keeps a round bone from rotating, and a straight edge from sliding along itself."""
 
 
 def placed(points: NDArray, pose: Pose, centre: NDArray) -> NDArray[np.float64]:

@@ -12,6 +12,9 @@ from torch.nn import functional
 
 from stillscan.errors import InputError
 
+TRAINING_SEEDS, HELD_OUT_SEEDS = (10**6, 2**31), (10**5, 10**6)
+"""Smaller seeds, which people type, are in neither range."""
+
 VOXEL_MM = 0.0607
 
 
@@ -92,11 +95,16 @@ class _Canvas:
         return (inside_mm / self.voxel_mm + 0.5).clamp_(0, 1)
 
 
-def _depth(canvas: _Canvas, site: Site, radii: tuple[float, float], centre: tuple[float, float], turn: float) -> Tensor:
+def _depth(
+    canvas: _Canvas, site: Site, radii: tuple[float, float], centre: tuple[float, float], angle: float
+) -> Tensor:
     """Distance in mm beneath the surface of one bone, a rounded polygon that tapers and leans."""
     x = canvas.x - centre[0] - canvas.uniform(-0.12, 0.12) * canvas.z
     y = canvas.y - centre[1] - canvas.uniform(-0.12, 0.12) * canvas.z
-    u, v = (x * math.cos(turn) + y * math.sin(turn)) / radii[0], (y * math.cos(turn) - x * math.sin(turn)) / radii[1]
+    u, v = (
+        (x * math.cos(angle) + y * math.sin(angle)) / radii[0],
+        (y * math.cos(angle) - x * math.sin(angle)) / radii[1],
+    )
     bearing = torch.linspace(-math.pi, math.pi, 4096, device=canvas.device)
     outline = torch.ones_like(bearing)
     for order in range(3, 13):
@@ -109,11 +117,13 @@ def _depth(canvas: _Canvas, site: Site, radii: tuple[float, float], centre: tupl
     return (scale - torch.hypot(u, v) / edge) / torch.hypot(angle.cos() / radii[0], angle.sin() / radii[1])
 
 
-def _joint(canvas: _Canvas, site: Site, head: Tensor, radii: tuple[float, float], turn: float) -> tuple[Tensor, Tensor]:
+def _joint(
+    canvas: _Canvas, site: Site, head: Tensor, radii: tuple[float, float], angle: float
+) -> tuple[Tensor, Tensor]:
     """Depths of a bone that ends in a dome, and of the one that faces it across a joint space."""
     dome = (canvas.x**2 + canvas.y**2) / canvas.uniform(12, 30) + 0.4 * canvas.field(3.0, 50.0)
     height = (canvas.z * float(canvas.rng.choice([-1, 1])) + dome - canvas.uniform(0, 4)) * 0.8
-    socket = _depth(canvas, site, radii, (canvas.uniform(-2, 2), canvas.uniform(-2, 2)), turn + 0.4)
+    socket = _depth(canvas, site, radii, (canvas.uniform(-2, 2), canvas.uniform(-2, 2)), angle + 0.4)
     return -torch.logaddexp(-head, height), -torch.logaddexp(-socket, canvas.uniform(0.3, 1.2) - height)
 
 
@@ -126,10 +136,10 @@ def _trabeculae(canvas: _Canvas, site: Site, beneath_mm: Tensor) -> Tensor:
     where = (beneath_mm > -0.2) & (beneath_mm < 3 * site.trabecular_depth_mm)
     beneath = beneath_mm[where]
     width = canvas.uniform(0.29, 0.48) * (0.9 if site.ends else 1)
-    stretch, swirl, turn = canvas.uniform(1.0, 1.35), canvas.uniform(0.3, 1.5), canvas.uniform(0, math.pi)
+    stretch, swirl, angle = canvas.uniform(1.0, 1.35), canvas.uniform(0.3, 1.5), canvas.uniform(0, math.pi)
     lean = canvas.uniform(-0.25, 0.25) * canvas.z
-    u = (canvas.x * math.cos(turn) + canvas.y * math.sin(turn)) * stretch + swirl * canvas.field(4.0) + lean
-    v = (canvas.y * math.cos(turn) - canvas.x * math.sin(turn)) / stretch + swirl * canvas.field(4.0)
+    u = (canvas.x * math.cos(angle) + canvas.y * math.sin(angle)) * stretch + swirl * canvas.field(4.0) + lean
+    v = (canvas.y * math.cos(angle) - canvas.x * math.sin(angle)) / stretch + swirl * canvas.field(4.0)
     w = (canvas.z / canvas.uniform(1.2, 2.6)).expand(canvas.shape)
     place = torch.stack([u[where], v[where], w[where]], -1) / width
     if not len(place):
@@ -216,22 +226,24 @@ def draw_phantom(
     if site not in ANATOMY:
         raise InputError(f"unknown site {site!r}: choose from {', '.join(ANATOMY)}")
     anatomy, rng = ANATOMY[site], np.random.default_rng([seed, 0])
-    build, turn = rng.uniform(0.85, 1.1), rng.uniform(0, 2 * math.pi)
+    build, angle = rng.uniform(0.85, 1.1), rng.uniform(0, 2 * math.pi)
     radii = (anatomy.radii_mm[0] * build, anatomy.radii_mm[1] * build * rng.uniform(0.92, 1.08))
     extents = [
-        math.hypot(radii[0] * f(turn), radii[1] * g(turn)) for f, g in ((math.sin, math.cos), (math.cos, math.sin))
+        math.hypot(radii[0] * f(angle), radii[1] * g(angle)) for f, g in ((math.sin, math.cos), (math.cos, math.sin))
     ]
     rows, columns = size or [2 * round((1.15 * extent + margin_mm) / voxel_mm) for extent in extents]
     rim = 4  # the blur wraps around the canvas
     canvas = _Canvas((slices, rows + 2 * rim, columns + 2 * rim), voxel_mm, seed, device)
 
-    main = _depth(canvas, anatomy, radii, (0, 0), turn)
+    main = _depth(canvas, anatomy, radii, (0, 0), angle)
     if anatomy.ends:
-        main, other = _joint(canvas, anatomy, main, radii, turn)
+        main, other = _joint(canvas, anatomy, main, radii, angle)
     else:
         radius = anatomy.neighbour_radius_mm * build
         away = 1.1 * (radii[0] + radius) + canvas.uniform(*anatomy.neighbour_gap_mm)
-        other = _depth(canvas, anatomy, (radius, 0.85 * radius), (away * math.cos(turn), away * math.sin(turn)), turn)
+        other = _depth(
+            canvas, anatomy, (radius, 0.85 * radius), (away * math.cos(angle), away * math.sin(angle)), angle
+        )
         other = torch.minimum(other, -main - 0.6)
     roughness = canvas.uniform(0.01, 0.05) * canvas.field(0.35, 0.8) + canvas.uniform(0.03, 0.15) * canvas.field(
         1.5, 3.0

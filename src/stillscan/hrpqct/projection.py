@@ -77,8 +77,8 @@ class Projector:
         top, left = (grid // 2 - size // 2 for size, grid in zip(shape, self.grid, strict=True))
         self._window = np.s_[top : top + shape[0], left : left + shape[1]]
         half_pixels = sum(f * (0.0 if size % 2 else 0.5) for f, size in zip(along, shape, strict=True))
-        turns = (self.frequency.double() * (self.cells - 1) / 2 % 1).float() + half_pixels
-        self._centring = torch.polar((self.frequency > -0.5).float().expand_as(turns), -2 * math.pi * turns)
+        cycles = (self.frequency.double() * (self.cells - 1) / 2 % 1).float() + half_pixels
+        self._centring = torch.polar((self.frequency > -0.5).float().expand_as(cycles), -2 * math.pi * cycles)
 
     @cached_property
     def ramp(self) -> Tensor:

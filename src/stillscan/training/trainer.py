@@ -24,7 +24,7 @@ from tqdm import tqdm
 
 from stillscan.errors import InputError
 from stillscan.training import ranks
-from stillscan.training.orthogonal import Orthogonalised
+from stillscan.training.muon import Muon
 from stillscan.training.record import RunFolder
 from stillscan.weights import load_weights
 
@@ -49,7 +49,7 @@ class NetworkTrainer(Trainer):
         inferer: how validation runs the network. With one, ``validation`` gets a function in the network's place.
         max_seconds: a wall-clock budget. Training ends with it or with the last epoch, and the schedule follows
             whichever is further along.
-        orthogonal: take :class:`Orthogonalised` steps instead of AdamW's.
+        orthogonal: take :class:`Muon` steps instead of AdamW's.
         schedule: ``cosine`` or ``constant``, after a linear rise over ``warmup_steps``.
         amp: run the loss under bfloat16 autocast on CUDA.
         initial_weights: a state dict of the network to start from.
@@ -116,7 +116,7 @@ class NetworkTrainer(Trainer):
         trainable = [parameter for parameter in module.parameters() if parameter.requires_grad]
         rate, decay = self.learning_rate, self.weight_decay
         optimizer = (
-            Orthogonalised(trainable, rate, decay)
+            Muon(trainable, rate, decay)
             if self.orthogonal
             else torch.optim.AdamW(trainable, rate, self.betas, weight_decay=decay, fused=True)
         )

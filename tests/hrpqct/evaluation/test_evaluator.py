@@ -12,10 +12,10 @@ from stillscan.bundle import HRPQCT, build, installed_root, parse_config
 from stillscan.cli import main
 from stillscan.cohort.digests import file_digest
 from stillscan.errors import InputError
-from stillscan.hrpqct.eswgan.subjects import TRAINING_SEEDS
 from stillscan.hrpqct.evaluation.cases import listed_cases, phantom_cases
-from stillscan.hrpqct.evaluation.image_quality import BEST_PSNR_DB
+from stillscan.hrpqct.image_quality import BEST_PSNR_DB
 from stillscan.hrpqct.morphometry import spheres
+from stillscan.hrpqct.phantom import TRAINING_SEEDS
 from stillscan.io.writing import write_scan
 
 

@@ -35,7 +35,7 @@ def measured(path, rng):
 
 
 def fitted(truth):
-    rng, fit = np.random.default_rng(0), Fit(Settings(), lambda: None)
+    rng, fit = np.random.default_rng(0), Fit(Settings(), lambda iteration: None)
     equations, motion = [measured(path, rng) for path in truth.paths()], truth.with_values(0 * truth.values)
     for _ in range(8):
         motion = (step := fit.solve(motion, equations)).taken()

@@ -1,5 +1,6 @@
 """Refocus with the shipped prior, through the bundle's inferer, on small coarse phantoms."""
 
+import gc
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from stillscan.hrpqct.motion import apply_motion
 from stillscan.hrpqct.phantom import draw_phantom
 from stillscan.hrpqct.refocus import correction, region
 from stillscan.hrpqct.refocus.estimator import Estimator
+from stillscan.hrpqct.refocus.level import Level
 from stillscan.hrpqct.refocus.settings import Settings
 from stillscan.hrpqct.simulator.limb import build_limb
 from stillscan.hrpqct.trajectory import Trajectory, draw_trajectory
@@ -235,3 +237,15 @@ def test_real_slices_are_told_apart(sample_data):
     for folder, moved in (("slices", False), ("real_motion", True)):
         for file in (sample_data / "bone" / folder).iterdir():
             assert check(read_bone(file).to_tensor(), None).meta["findings"]["motion_detected"] is moved, file.name
+
+
+@pytest.mark.parametrize("check", [False, True])
+def test_a_finished_stack_is_freed_without_the_garbage_collector(still, check):
+    run = corrector(check=check)
+    gc.collect()
+    gc.disable()
+    try:
+        run(moving(still, path("step")))
+        assert not [held for held in gc.get_objects() if type(held) is Level]
+    finally:
+        gc.enable()

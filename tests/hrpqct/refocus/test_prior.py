@@ -7,7 +7,7 @@ from stillscan.hrpqct.refocus.loss import motion_like
 from stillscan.hrpqct.refocus.prior import ArtefactPrior
 from stillscan.hrpqct.refocus.shrink import shrink
 from stillscan.hrpqct.refocus.training_data import Scale, draw_subject, rescan
-from stillscan.training.orthogonal import Orthogonalised
+from stillscan.training.muon import Muon
 from stillscan.weights import load_weights
 
 
@@ -24,7 +24,7 @@ def test_a_step_is_nearly_orthogonal_and_goes_downhill():
     weight.grad = torch.randn(6, 4, 3, 3, generator=torch.Generator().manual_seed(0)) * torch.arange(1, 7).view(
         6, 1, 1, 1
     )
-    optimizer = Orthogonalised([weight], lr=1.0, weight_decay=0.0)
+    optimizer = Muon([weight], lr=1.0, weight_decay=0.0)
     optimizer.found_inf = torch.tensor(0.0)
     optimizer.step()
     assert torch.linalg.svdvals(weight.detach().flatten(1) / 1.2).tolist() == pytest.approx([1] * 6, abs=0.35)

@@ -42,8 +42,8 @@ def _masked(level: Level) -> sitk.Image:
     return like(mask * detail / np.sqrt(strength + 0.3 * np.median(strength[mask > 0]) + 1e-6), level.detail)
 
 
-def _search(fixed: Pyramid, moving: Pyramid, turns_deg: Iterable[int]) -> sitk.VersorRigid3DTransform:
-    """The pose of the highest normalised cross-correlation. Among near equals, a long overlap and a small turn win."""
+def _search(fixed: Pyramid, moving: Pyramid, angles_deg: Iterable[int]) -> sitk.VersorRigid3DTransform:
+    """The pose that correlates best. Among near equals, a long overlap and a small rotation win."""
     image, other = _masked(fixed.levels[0]), _masked(moving.levels[0])
     axes, spacing = np.reshape(image.GetDirection(), (3, 3)), np.array(image.GetSpacing())
     lengths_mm = np.reshape(other.GetDirection(), (3, 3)) * other.GetSpacing() * other.GetSize()
@@ -57,9 +57,9 @@ def _search(fixed: Pyramid, moving: Pyramid, turns_deg: Iterable[int]) -> sitk.V
         """Σ first(z) second(z + shift), for each shift in the transform's order."""
         return fft.irfft(fft.rfft(second * 1.0, shape[0]) * fft.rfft(first * 1.0, shape[0]).conj(), shape[0]).clip(1e-6)
 
-    def tried(turn_deg: int) -> tuple[float, sitk.VersorRigid3DTransform]:
-        turn = Rotation.from_rotvec(axes[:, 2] * turn_deg, degrees=True)
-        pose = sitk.VersorRigid3DTransform(turn.as_quat(), moving.centre_mm - fixed.centre_mm, fixed.centre_mm)
+    def tried(angle_deg: int) -> tuple[float, sitk.VersorRigid3DTransform]:
+        rotation = Rotation.from_rotvec(axes[:, 2] * angle_deg, degrees=True)
+        pose = sitk.VersorRigid3DTransform(rotation.as_quat(), moving.centre_mm - fixed.centre_mm, fixed.centre_mm)
         turned = sitk.GetArrayFromImage(sitk.Resample(other, grid, pose))
         its = np.square(turned).sum((1, 2))
         overlap = along(own > 0, its > 0) / max(min(np.count_nonzero(own), np.count_nonzero(its)), 1)
@@ -67,10 +67,10 @@ def _search(fixed: Pyramid, moving: Pyramid, turns_deg: Iterable[int]) -> sitk.V
         scores = fft.irfftn(fft.rfftn(turned, shape, (0, 1, 2)) * spectrum, shape, (0, 1, 2)) * weights[:, None, None]
         half = np.array(shape) // 2
         shift = (np.unravel_index(scores.argmax(), shape) + half) % shape - half
-        pose.SetTranslation(pose.GetTranslation() + turn.apply(axes @ (shift[::-1] * spacing)))
-        return scores.max() - 1e-4 * abs(turn_deg), pose
+        pose.SetTranslation(pose.GetTranslation() + rotation.apply(axes @ (shift[::-1] * spacing)))
+        return scores.max() - 1e-4 * abs(angle_deg), pose
 
-    return max(map(tried, turns_deg), key=lambda found: found[0])[1]
+    return max(map(tried, angles_deg), key=lambda found: found[0])[1]
 
 
 def _refine(
@@ -92,7 +92,7 @@ def _refine(
     method.SetInterpolator(sitk.sitkLinear)
     method.SetOptimizerAsRegularStepGradientDescent(steps[0] * cell_mm, steps[1] * cell_mm, ITERATIONS, 0.7, 1e-12)
     method.SetOptimizerScales([2 * radius_mm**2 * AXIAL_CURVATURE] * 2 + [4 * radius_mm**2, 1, 1, AXIAL_CURVATURE])
-    # A versor's derivatives are singular at half a turn, so beyond a small one the change from it is fitted.
+    # A versor's derivatives are singular at 180°, so beyond a small one the change from it is fitted.
     change = sitk.VersorRigid3DTransform((0, 0, 0, 1), (0, 0, 0), pose.GetCenter())
     is_turned = abs(pose.GetVersor()[3]) < 0.9
     if is_turned:
@@ -101,9 +101,9 @@ def _refine(
     method.SetNumberOfWorkUnits(4)  # fixed, since sums in another order would give other digits
     method.Execute(fixed.detail, moving.detail)
     if is_turned:
-        turn = Rotation.from_quat(pose.GetVersor())
-        pose.SetTranslation(pose.GetTranslation() + turn.apply(np.array(change.GetTranslation())))
-        pose.SetRotation((turn * Rotation.from_quat(change.GetVersor())).as_quat(canonical=True).tolist())
+        rotation = Rotation.from_quat(pose.GetVersor())
+        pose.SetTranslation(pose.GetTranslation() + rotation.apply(np.array(change.GetTranslation())))
+        pose.SetRotation((rotation * Rotation.from_quat(change.GetVersor())).as_quat(canonical=True).tolist())
 
 
 def _correlation(fixed: Pyramid, moving: Pyramid, pose: sitk.Transform) -> float:
@@ -122,8 +122,8 @@ def _correlation(fixed: Pyramid, moving: Pyramid, pose: sitk.Transform) -> float
 def register(fixed: Pyramid, moving: Pyramid) -> tuple[sitk.Transform, float]:
     """The transform, and the correlation that it reaches."""
     best = 0.0
-    for turns_deg in (USUAL_TURNS_DEG, ALL_TURNS_DEG):
-        pose = _search(fixed, moving, turns_deg)
+    for angles_deg in (USUAL_TURNS_DEG, ALL_TURNS_DEG):
+        pose = _search(fixed, moving, angles_deg)
         for rank in range(min(len(fixed.levels), len(moving.levels)), 0, -1):
             _refine(fixed.levels[-rank], moving.levels[-rank], pose, SAMPLES, STEPS, fixed.radius_mm)
         if (correlation := _correlation(fixed, moving, pose)) >= LEAST_CORRELATION:

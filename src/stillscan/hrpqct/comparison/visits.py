@@ -82,13 +82,13 @@ def _gain(visit: Visit, baseline: Visit, transform: sitk.Transform) -> float:
 def _registered(visit: Visit, baseline: Visit, fixed: Pyramid) -> Visit:
     transform, correlation = register(fixed, visit.pyramid())
     own, first = (np.array(each.to_lps[:3, 2]) / each.scan.spacing_mm[0] for each in (visit, baseline))
-    turn = Rotation.from_matrix(as_matrix(transform)[:3, :3])
+    rotation = Rotation.from_matrix(as_matrix(transform)[:3, :3])
     gain = _gain(visit, baseline, transform)
     facts = {
         "contour_gain": round(gain, 4),
         "correlation": round(correlation, 3),
-        "rotation_deg": round(float(turn.as_rotvec(degrees=True) @ first), 2),
-        "tilt_deg": round(float(np.degrees(np.arccos(min(abs(turn.apply(first) @ own), 1)))), 2),
+        "rotation_deg": round(float(rotation.as_rotvec(degrees=True) @ first), 2),
+        "tilt_deg": round(float(np.degrees(np.arccos(min(abs(rotation.apply(first) @ own), 1)))), 2),
     }
     bone = visit.bone if gain == 1 else recontoured(visit.bone, gain)
     return replace(visit, bone=bone, transform=transform, facts=visit.facts | facts)

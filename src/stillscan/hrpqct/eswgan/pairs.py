@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from stillscan.hrpqct.eswgan.restore import MARGIN
 from stillscan.hrpqct.eswgan.subjects import Subject, Subjects
-from stillscan.hrpqct.evaluation.image_quality import image_quality
 from stillscan.hrpqct.framing import BLOCK
+from stillscan.hrpqct.image_quality import image_quality
 from stillscan.hrpqct.simulator.protocols import Protocol
 from stillscan.hrpqct.simulator.rescan import rescan, resized
 from stillscan.hrpqct.trajectory import Trajectory

@@ -14,13 +14,10 @@ from stillscan.devices import usable_device
 from stillscan.errors import InputError
 from stillscan.hrpqct.eswgan.restore import MARGIN
 from stillscan.hrpqct.framing import Framing
-from stillscan.hrpqct.phantom import ANATOMY, VOXEL_MM, draw_phantom
+from stillscan.hrpqct.phantom import ANATOMY, HELD_OUT_SEEDS, TRAINING_SEEDS, VOXEL_MM, draw_phantom
 from stillscan.hrpqct.simulator.fourier_engine import spectrum_for
 from stillscan.io.reading import read_bone
 from stillscan.training.manifest import Entry
-
-TRAINING_SEEDS, HELD_OUT_SEEDS = (10**6, 2**31), (10**5, 10**6)
-"""Phantoms' seeds. Smaller ones, which people type, are in neither."""
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,7 @@ import numpy as np
 import torch
 
 from stillscan.errors import InputError
-from stillscan.hrpqct.eswgan.subjects import HELD_OUT_SEEDS
-from stillscan.hrpqct.phantom import ANATOMY, SITES, draw_phantom
+from stillscan.hrpqct.phantom import ANATOMY, HELD_OUT_SEEDS, SITES, draw_phantom
 from stillscan.hrpqct.simulator.protocols import PaperProtocol, Protocol, require
 from stillscan.hrpqct.simulator.rescan import rescan
 from stillscan.hrpqct.trajectory import Trajectory

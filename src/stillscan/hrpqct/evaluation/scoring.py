@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from stillscan.errors import InputError
-from stillscan.hrpqct.evaluation.image_quality import SMALLEST_SLICE, image_quality
+from stillscan.hrpqct.image_quality import SMALLEST_SLICE, image_quality
 from stillscan.hrpqct.morphometry.compartments import Compartments, find_compartments
 from stillscan.hrpqct.morphometry.indices import bone_measures
 from stillscan.hrpqct.morphometry.morphology import Mask, box_around, depth

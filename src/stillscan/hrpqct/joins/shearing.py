@@ -1,4 +1,4 @@
-"""Turns and shifts slices by three shears in the Fourier domain (Unser et al., 1995).
+"""Rotates and shifts slices by three shears in the Fourier domain (Unser et al., 1995).
 
 Each shear changes only phases, so the sharpness and the noise of a slice stay as they are.
 """

@@ -85,6 +85,6 @@ def _roundness(clearances: NDArray[np.float32], directions: NDArray[np.float32])
 def _directions(count: int) -> NDArray[np.float32]:
     """Unit vectors (count + 6, 3): an even spiral, and the axes."""
     height = (2 * np.arange(count) + 1) / count - 1
-    turn, ring = np.arange(count) * np.pi * (3 - np.sqrt(5)), np.sqrt(1 - height**2)
-    spiral = np.stack([height, ring * np.sin(turn), ring * np.cos(turn)], 1)
+    azimuth, ring = np.arange(count) * np.pi * (3 - np.sqrt(5)), np.sqrt(1 - height**2)
+    spiral = np.stack([height, ring * np.sin(azimuth), ring * np.cos(azimuth)], 1)
     return np.vstack([spiral, np.eye(3), -np.eye(3)], dtype=np.float32)

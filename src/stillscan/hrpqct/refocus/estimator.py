@@ -26,9 +26,9 @@ OUTLINE_SLICES = 6
 
 
 class Estimator:
-    """``progress`` is called after each iteration."""
+    """``progress`` is called with the number of each iteration."""
 
-    def __init__(self, prior: nn.Module, settings: Settings, fine: Level, progress: Callable[[], object]) -> None:
+    def __init__(self, prior: nn.Module, settings: Settings, fine: Level, progress: Callable[[int], object]) -> None:
         self.prior, self.settings, self.fit = prior, settings, Fit(settings, progress)
         self.fine, self.coarse = fine, fine.coarser(settings.coarse_mm)
         self.whole = Sample(len(fine.volume) * fine.spacing_mm[0])

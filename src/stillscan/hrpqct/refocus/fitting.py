@@ -48,10 +48,10 @@ class Estimate:
 
 @dataclass
 class Fit:
-    """One stack's iterations. Each looks at other slices, and calls ``progress``."""
+    """One stack's iterations. Each looks at other slices, and calls ``progress`` with its number."""
 
     settings: Settings
-    progress: Callable[[], object]
+    progress: Callable[[int], object]
     iteration: int = 0
 
     def _scale_mm(self, motion: LimbMotion) -> NDArray[np.float64]:
@@ -68,7 +68,7 @@ class Fit:
         apart_mm = self.settings.apart_mm * examiner.level.spacing_mm[1] / self.settings.fine_mm
         findings = examiner(motion.paths(apart_mm), middles, self.iteration, sample.mask(examiner.level))
         self.iteration += 1
-        self.progress()
+        self.progress(self.iteration)
         return findings, len(middles)
 
     def search(

@@ -59,8 +59,8 @@ class Refocus:
         level, decision = Level.of(region, self.settings.fine_mm, self.device), self.settings.decision
         release_pages()
 
-        def advance() -> None:
-            progress((1 if check else FIT_SHARE) / 12 * (11 / 12) ** estimator.fit.iteration)
+        def advance(iteration: int) -> None:
+            progress((1 if check else FIT_SHARE) / 12 * (11 / 12) ** iteration)
 
         estimator = Estimator(self.prior, self.settings, level, advance)
         estimate = estimator.survey()

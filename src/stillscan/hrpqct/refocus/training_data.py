@@ -13,7 +13,7 @@ from torch.nn import functional
 from stillscan.hrpqct.apodisation import apodised_projector, crop_margin
 from stillscan.hrpqct.geometry import Geometry
 from stillscan.hrpqct.motion import project_sheared
-from stillscan.hrpqct.phantom import ANATOMY, draw_phantom
+from stillscan.hrpqct.phantom import ANATOMY, TRAINING_SEEDS, draw_phantom
 from stillscan.hrpqct.rays import RayMotion
 from stillscan.hrpqct.refocus.prior import RANGE, UNIT, box_mean, near_bone
 from stillscan.hrpqct.refocus.shrink import shrink
@@ -62,7 +62,7 @@ def draw_subject(rng: np.random.Generator, scale: Scale, device: torch.device) -
     factors = pixel_mm / voxel_mm * np.exp(rng.uniform([-0.2, -0.15, -0.15], [0.65, 0.2, 0.2]))
     phantom = draw_phantom(
         str(rng.choice(list(ANATOMY), p=SITE_SHARES)),
-        seed=int(rng.integers(10**6, 2**31)),
+        seed=int(rng.integers(*TRAINING_SEEDS)),
         slices=math.ceil(SLICES * factors[0]),
         voxel_mm=voxel_mm,
         margin_mm=max(6.0, 0.62 * scale.canvas * pixel_mm - 4.5),

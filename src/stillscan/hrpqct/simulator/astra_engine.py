@@ -21,7 +21,7 @@ from stillscan.hrpqct.simulator.protocols import Protocol
 from stillscan.hrpqct.trajectory import Trajectory
 
 STRIP = 16
-"""Detector cells that share one moment, and so one pose, when the fan's timing is simulated."""
+"""Detector cells that share one time, and so one pose, when the fan's timing is simulated."""
 
 
 def _astra() -> Any:
@@ -120,7 +120,7 @@ def _measure(
     cells: int,
     arc: float,
 ) -> tuple[Tensor, Tensor]:
-    """The sinograms of the limb as it moves within the slice, and each ray's (views, cells) lift in slices."""
+    """The sinograms of the limb as it moves within the slice, and each ray's (views, cells) axial shift in slices."""
     width = STRIP if trajectory.geometry.fan_per_mm else cells
     middle_px = np.arange(0, cells, width) + (width - cells) / 2
     heading = headings[:, None]
@@ -133,11 +133,11 @@ def _measure(
     return sinograms, images.new_tensor(z_mm / spacing_mm[0]).repeat_interleave(width, 1)
 
 
-def _lifted(sinograms: Tensor, lift: Tensor) -> Tensor:
-    """Each ray taken from ``lift`` slices earlier, by cubic interpolation. The first and last slice repeat outwards."""
+def _shifted_axially(sinograms: Tensor, axial_shift: Tensor) -> Tensor:
+    """Each ray taken from ``axial_shift`` slices earlier, by cubic interpolation. The end slices repeat outwards."""
     slices, _, cells = sinograms.shape
-    source = (torch.arange(slices, device=lift.device)[:, None] - lift[:, None] + 0.5) / slices
-    cell = (torch.arange(cells, device=lift.device) + 0.5) / cells
+    source = (torch.arange(slices, device=axial_shift.device)[:, None] - axial_shift[:, None] + 0.5) / slices
+    cell = (torch.arange(cells, device=axial_shift.device) + 0.5) / cells
     grid = 2 * torch.stack([cell.expand_as(source), source], -1) - 1
     by_view = functional.grid_sample(sinograms.transpose(0, 1)[:, None], grid, "bicubic", "border", False)
     return by_view[:, 0].transpose(0, 1)
@@ -162,9 +162,9 @@ def rescan(
     cells = STRIP * math.ceil(math.hypot(*images.shape[1:]) / STRIP)
     arc = math.radians(protocol.arc_deg)
     headings = math.radians(trajectory.seam_deg) + arc * np.arange(protocol.views) / protocol.views
-    sinograms, lift = _measure(images, spacing_mm, trajectory, headings, cells, arc)
+    sinograms, axial_shift = _measure(images, spacing_mm, trajectory, headings, cells, arc)
     if trajectory.poses[:, 2].any():
-        sinograms = _lifted(sinograms, lift)
+        sinograms = _shifted_axially(sinograms, axial_shift)
     kept = slice(wanted.start, wanted.stop)
     with _rays(images[kept], headings, np.zeros(protocol.views), cells) as rays:
         images = sirt(rays, sinograms[kept], protocol.iterations) if iterative else fbp(rays, sinograms[kept])

@@ -68,7 +68,7 @@ class ScannerProtocol(Protocol):
     """An XtremeCT II: 900 views over 180°, each ray timed by its place in the fan, and any rigid path.
 
     Attributes:
-        shift_mm, angle_deg, tilt_deg: the motion's size. Small and large shifts and turns are alike by ratio.
+        shift_mm, angle_deg, tilt_deg: the motion's size. Small and large shifts and rotations are alike by ratio.
     """
 
     arc_deg: ClassVar[int] = 180
@@ -106,7 +106,7 @@ class PaperProtocol(Protocol):
     The paper's grid is the scanner's 140 mm field at 1024 pixels.
 
     Attributes:
-        off_axis_mm: the axis of the turn lies up to this far from the image's centre, as it does in a cropped scan.
+        off_axis_mm: the axis of the rotation lies up to this far from the image's centre, as it does in a cropped scan.
     """
 
     arc_deg: ClassVar[int] = 360
@@ -134,7 +134,7 @@ class PaperProtocol(Protocol):
         return self.held(first, (shift_mm.real, shift_mm.imag), angle_deg)
 
     def held(self, first_view: int, shift_mm: tuple[float, float], angle_deg: float) -> Trajectory:
-        """The path that holds one pose, an (x, y) shift and a turn, from ``first_view`` on."""
+        """The path that holds one pose, an (x, y) shift and a rotation, from ``first_view`` on."""
         poses = np.zeros((self.views + 1, 4))
         poses[first_view : first_view + round(self.moved_share * self.views)] = (*shift_mm, 0.0, angle_deg)
         return Trajectory(poses)

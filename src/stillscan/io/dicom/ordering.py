@@ -72,11 +72,11 @@ def check_not_gated(positions: Positions, name: str, stamps: list[np.ndarray] | 
 def check_no_repeats(positions: Positions, is_ordered: bool) -> None:
     """Refuses an image that is there twice under two UIDs, or two that share their time while the others differ."""
     for group in positions:
-        moments = defaultdict(list)
+        by_time = defaultdict(list)
         for plane in group:
-            moments[tuple(item for item in plane.stamps.items() if item[0] != CONTENT_TIME)].append(plane)
-        shared = next((planes for planes in moments.values() if len(planes) > 1), None)
-        if shared is None or len(moments) <= len(group) / 2:
+            by_time[tuple(item for item in plane.stamps.items() if item[0] != CONTENT_TIME)].append(plane)
+        shared = next((planes for planes in by_time.values() if len(planes) > 1), None)
+        if shared is None or len(by_time) <= len(group) / 2:
             continue
         names = " and ".join(sorted(plane.pixels.path.name for plane in shared[:2]))
         if np.array_equal(*(read_pixels(plane.pixels)[plane.index] for plane in shared[:2])):

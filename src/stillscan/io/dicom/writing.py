@@ -60,9 +60,9 @@ def _inherited_headers(planes: list[Plane]) -> Iterator[Dataset]:
             header.pop("SliceLocation", None)
         if enhanced:
             reference.ReferencedFrameNumber = plane.index + 1
-        if moment := str(header.get("FrameAcquisitionDateTime") or ""):
-            header.AcquisitionDateTime, header.AcquisitionDate = moment, moment[:8]
-            header.AcquisitionTime = moment[8:].replace("-", "+").partition("+")[0]
+        if stamp := str(header.get("FrameAcquisitionDateTime") or ""):
+            header.AcquisitionDateTime, header.AcquisitionDate = stamp, stamp[:8]
+            header.AcquisitionTime = stamp[8:].replace("-", "+").partition("+")[0]
         if (plane.slope, plane.intercept) != (1, 0):
             header.pop("PixelPaddingValue", None)
         header.pop("SourceImageSequence", None)
@@ -83,8 +83,8 @@ def _new_headers(scan: Scan) -> Iterator[Dataset]:
         header.SliceThickness, *header.PixelSpacing = _decimals(spacing)
         header.AcquisitionNumber = frame[0] + 1 if frame else 1
         if scan.times_s:
-            moment = datetime(2000, 1, 1, 12) + timedelta(seconds=scan.times_s[frame[0]])
-            header.AcquisitionTime = moment.strftime("%H%M%S.%f")
+            stamp = datetime(2000, 1, 1, 12) + timedelta(seconds=scan.times_s[frame[0]])
+            header.AcquisitionTime = stamp.strftime("%H%M%S.%f")
         yield header
 
 

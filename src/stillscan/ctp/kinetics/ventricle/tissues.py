@@ -21,9 +21,9 @@ THINNEST_WALL_MM, THICKEST_WALL_MM = 4.5, 24.0
 
 def directions(count: int) -> Array:
     """Unit vectors (count, 3) spread evenly over the sphere, on a Fibonacci lattice."""
-    height, turn = 1 - (2 * np.arange(count) + 1) / count, np.arange(count) * np.pi * (3 - np.sqrt(5))
+    height, azimuth = 1 - (2 * np.arange(count) + 1) / count, np.arange(count) * np.pi * (3 - np.sqrt(5))
     ring = np.sqrt(1 - height**2)
-    return np.column_stack([ring * np.cos(turn), ring * np.sin(turn), height])
+    return np.column_stack([ring * np.cos(azimuth), ring * np.sin(azimuth), height])
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from scipy import ndimage
 from sewar.full_ref import vifp
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 
-from stillscan.hrpqct.evaluation.image_quality import BEST_PSNR_DB, SMALLEST_SLICE, image_quality
+from stillscan.hrpqct.image_quality import BEST_PSNR_DB, SMALLEST_SLICE, image_quality
 
 RANGE = 4000.0
 

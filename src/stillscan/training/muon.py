@@ -1,4 +1,4 @@
-"""An optimiser that learns more from each batch than Adam does, which matters when batches are dear."""
+"""The Muon optimiser, which needs fewer batches than Adam does."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 
-class Orthogonalised(torch.optim.Optimizer):
-    """Momentum whose step for each convolution is made orthogonal (Muon; Jordan et al., 2024).
+class Muon(torch.optim.Optimizer):
+    """Momentum whose step for each layer is made orthogonal by Newton-Schulz iterations (Jordan et al., 2024).
 
     Steps have the size that Adam's would at the same rate. ``torch.optim.Muon`` takes no convolutions.
     """
