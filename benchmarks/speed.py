@@ -30,6 +30,7 @@ INTERFACES = {
     "hrpqct-check": "command python bundle",
     "hrpqct-correct": "command python bundle peer",
     "hrpqct-measure": "command python peer",
+    "hrpqct-compare": "command python",
     "hrpqct-evaluate": "command python bundle",
     "hrpqct-read": "python peer",
     "hrpqct-write": "python",
@@ -53,9 +54,8 @@ def source_for(group, job, size, work):
     """The input of a job, made if it is not there yet."""
     if job == "train" or (group, job) == ("ctp", "simulate"):
         return None
-    name = {"simulate": "still/still.nii.gz", "measure": "still/still.nii.gz", "evaluate": "still"}.get(
-        job, "moved.nii.gz"
-    )
+    names = {"simulate": "still/still.nii.gz", "measure": "still/still.nii.gz", "evaluate": "still"}
+    name = {**names, "compare": "visits.csv"}.get(job, "moved.nii.gz")
     if group == "ctp":
         name = {"read": "moved.dicom", "evaluate": "simulations"}.get(job, name)
     folder = work / "inputs" / f"{group}-{size}"

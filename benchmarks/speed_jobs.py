@@ -47,6 +47,7 @@ def make_bone(size, folder):
     for name, scan in (("still/still", still), ("moved", moved)):
         voxels = np.pad(scan.voxels, [(0, slices - len(scan.voxels)), (0, 0), (0, 0)], mode="reflect")
         write_scan(replace(scan, voxels=voxels), folder / f"{name}.nii.gz")
+    (folder / "visits.csv").write_text("image,subject,visit\nstill/still.nii.gz,s,0\nmoved.nii.gz,s,1\n")
 
 
 def make_series(size, path):
@@ -106,7 +107,7 @@ def call(group, name, source, out, settings):
     if name == "train":
         return training_step(group, out, settings)
     if name not in ("read", "write"):
-        if name in ("correct", "evaluate"):
+        if name in ("correct", "compare", "evaluate"):
             importlib.import_module("monai")  # start-up
         job = getattr(importlib.import_module(f"stillscan.{group}"), name)
         return timed(lambda: job(source or None, out=out, **settings)), ""

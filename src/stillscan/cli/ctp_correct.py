@@ -25,4 +25,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    return run_correction(ctp.correct, arguments)
+    return run_correction(CTP, ctp.correct, arguments)

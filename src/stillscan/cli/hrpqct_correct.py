@@ -39,4 +39,4 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    return run_correction(hrpqct.correct, arguments)
+    return run_correction(HRPQCT, hrpqct.correct, arguments)

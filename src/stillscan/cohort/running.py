@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NoReturn
 
 from tqdm import tqdm
 
@@ -71,6 +71,15 @@ class Job:
     attachments: Sequence[Path] = ()
     variant: str = ""
     columns: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def refusing(cls, task: str, error: InputError) -> "Job":
+        """The job for a scan that is known to fail, so that it is listed like any other."""
+
+        def refuse(*_: object) -> NoReturn:
+            raise error
+
+        return cls(task, refuse)
 
     def run(self, scans: Sequence[Path], output_dir: str | Path) -> list[Outcome]:
         """``run_jobs`` with this job for every scan."""

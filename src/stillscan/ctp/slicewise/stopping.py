@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import TYPE_CHECKING
 
-from ignite.engine import Events
-
-from stillscan.training.ranks import first_rank_value
-from stillscan.training.trainer import NetworkTrainer
+if TYPE_CHECKING:
+    from stillscan.training.trainer import NetworkTrainer
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,10 @@ class StoppingRule:
         return len(losses) > self.window and abs(losses[-1] - fmean(losses[-self.window - 1 : -1])) < self.tolerance
 
     def attach(self, trainer: NetworkTrainer) -> None:
+        from ignite.engine import Events  # it takes seconds to load, and inference does without
+
+        from stillscan.training.ranks import first_rank_value
+
         @trainer.on(Events.EPOCH_COMPLETED)
         def stop() -> None:
             if first_rank_value(self.reached([epoch["train/loss"] for epoch in trainer.history]), trainer.device):
