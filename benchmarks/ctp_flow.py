@@ -1,8 +1,8 @@
 """The wall and the segments' flows on tilted phantoms with clinical motion, after correction, against their truth.
 
-python benchmarks/ctp_flow.py [--work DIR] [--subjects 20] [--first-seed 200] [--size 128]
+python benchmarks/ctp_flow.py [--work DIR] [--subjects 20] [--first-seed 300] [--size 192] [--motion none]
 
-It takes about 20 s a phantom on one core. A second run does only what is missing.
+It takes about 30 s a phantom on one core. A second run does only what is missing.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from stillscan import ctp
 from stillscan.ctp.kinetics.analysis import Analysis
 from stillscan.ctp.kinetics.choices import Choices
 from stillscan.ctp.simulation.phantom import draw_phantom
+from stillscan.io.discovery import find_scans
 from stillscan.io.reading import read_series
 
 TOLERANCE = 0.15
@@ -49,16 +50,17 @@ def voxels(path: Path) -> np.ndarray:
 
 def analyse(corrected: Path, **options: float) -> Analysis:
     """What ``ctp maps`` works out, without its files and its report."""
-    return Analysis.of(read_series(corrected / "corrected.nii.gz"), Choices.of(options), torch.device("cpu"))
+    return Analysis.of(read_series(corrected), Choices.of(options), torch.device("cpu"))
 
 
 def column(analysis: Analysis, key: str) -> np.ndarray:
     return np.array([row[key] for row in analysis.tables["segments"]] if analysis.segments else [None] * 17, float)
 
 
-def measure(work: Path, seed: int, size: int) -> Score:
-    case = ctp.simulate(None, work, seed=seed, motion="clinic", tilted=True, frames=16, interval_s=2.3, size=size)[0]
-    corrected = ctp.correct(case.folder, work / "corrected")[0].folder
+def measure(work: Path, seed: int, size: int, motion: str) -> Score:
+    case = ctp.simulate(None, work, seed=seed, motion=motion, tilted=True, frames=16, interval_s=2.3, size=size)[0]
+    folder = case.folder if motion == "none" else ctp.correct(case.folder, work / "corrected")[0].folder
+    corrected = find_scans(folder, "series")[0]
     labels, flow, pure = (voxels(case.folder / f"truth/{name}.nii.gz") for name in ("segments", "flow", "myocardium"))
     numbers = np.unique(labels[(pure > 0) & (labels > 0)])
     true = np.array([flow[(labels == number) & (pure > 0)].mean() for number in numbers])
@@ -91,11 +93,11 @@ def summarise(scores: list[Score]) -> None:
     print(f"Inner over outer wall: mean {np.nanmean(layers):.2f}, SD {np.nanstd(layers):.2f}")
 
 
-def main(work: Path, subjects: int, first_seed: int, size: int) -> None:
+def main(work: Path, subjects: int, first_seed: int, size: int, motion: str) -> None:
     print("seed", "dice", "segments", "within 15%", "median error", "lowest", sep="\t")
     scores = []
     for seed in range(first_seed, first_seed + subjects):
-        scores.append(score := measure(work, seed, size))
+        scores.append(score := measure(work, seed, size, motion))
         error = score.found / score.true - 1
         counts = len(error), (np.abs(error) < TOLERANCE).sum()
         print(
@@ -114,6 +116,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--work", type=Path, default=Path("output/accuracy/flow"))
     parser.add_argument("--subjects", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=200)
-    parser.add_argument("--size", type=int, default=128, help="pixels across the view of 200 mm")
+    parser.add_argument("--first-seed", type=int, default=300)
+    parser.add_argument("--size", type=int, default=192, help="pixels across the view of 200 mm")
+    parser.add_argument("--motion", choices=("clinic", "none"), default="clinic", help="none has no shading either")
     main(**vars(parser.parse_args()))

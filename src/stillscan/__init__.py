@@ -1,3 +1,3 @@
 """Takes patient motion out of CT."""
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"

@@ -73,6 +73,7 @@ def estimate_motion(
     layered = refine(motion.field(nodes), [undimmed, patches, fine], heart, settings)
     if layered is not None:
         nodes, last = grid.coarsened(REFINED_NODE_MM), replace(last, steps=settings.refinement.closing_steps)
+        settings = replace(settings, redundancy=settings.refinement.closing_redundancy)
         smooth, held = layered.parts(nodes)
         motion = GroupMotion(smooth, settings, held)
     misfit = _fit(motion, fine, last, nodes, settings).misfit(heart.on(fine.centres).flatten() > 0.5)

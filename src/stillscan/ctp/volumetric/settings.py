@@ -58,6 +58,7 @@ class Refinement:
     Attributes:
         closing_steps: steps of the last smooth stage, which then fits the rest again. The regression is slow to undo an
             error that neighbouring frames share.
+        closing_redundancy: the ``redundancy`` in those steps. What is left by then is mostly noise.
         trial_steps: after this many steps of the last stage but one, the refinement is kept or given up.
         least_sliding_gain, least_beat_gain: it is kept if large changes have lowered some frame's mean log misfit by
             this much, outside the heart or in it.
@@ -76,6 +77,7 @@ class Refinement:
         RefinementStage(steps=3, cell=4, ridge=0.02),
     )
     closing_steps: int = 3
+    closing_redundancy: float = 2.0
     trial_steps: int = 2
     least_sliding_gain: float = 0.04
     least_beat_gain: float = 0.02
