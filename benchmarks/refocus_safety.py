@@ -80,7 +80,7 @@ def shortfalls_db(limb, *scans):
 @torch.no_grad()
 def main(moving, cases):
     inferer, rows = build(parse_config(HRPQCT), "inferer"), []
-    print("case,site,with,advice,unchanged,estimated_before_db,before_db,estimated_after_db,after_db")
+    print("case,site,with,advice,unchanged,significance,estimated_before_db,before_db,estimated_after_db,after_db")
     for case in cases:
         site, kind, limb, scan = draw_case(case, moving)
         scan = scan[KEPT].round().clamp(max=32767).short().numpy()
@@ -89,7 +89,13 @@ def main(moving, cases):
         unchanged = np.array_equal(voxels, scan)
         before_db, after_db = shortfalls_db(limb, scan, voxels) if moving or not unchanged else (0.0, 0.0)
         rows.append((result["advice"] == "rescan", unchanged, before_db, after_db))
-        figures = result["error_db"], round(before_db, 2), result["remaining_error_db"], round(after_db, 2)
+        figures = (
+            result["stacks"][0]["significance"],
+            result["error_db"],
+            round(before_db, 2),
+            result["remaining_error_db"],
+            round(after_db, 2),
+        )
         print(case, site, kind, result["advice"], unchanged, *figures, sep=",", flush=True)
     rescan, unchanged, before_db, after_db = map(np.array, zip(*rows, strict=True))
     print(f"# unchanged: {unchanged.sum()} of {len(rows)}; worse by over 0.1 dB: {(after_db > before_db + 0.1).sum()}")
@@ -100,6 +106,6 @@ def main(moving, cases):
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     options.add_argument("kind", choices=("still", "moving"))
-    options.add_argument("--cases", type=int, nargs=2, default=(100, 200), metavar=("FIRST", "STOP"))
+    options.add_argument("--cases", type=int, nargs=2, default=(200, 300), metavar=("FIRST", "STOP"))
     arguments = options.parse_args()
     main(arguments.kind == "moving", range(*arguments.cases))

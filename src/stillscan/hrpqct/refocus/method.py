@@ -78,8 +78,10 @@ class Refocus:
 
         estimate = estimator.refine(estimate.motion)
         bones = assess(estimator.examiner(level, estimate.motion), estimate, estimator.whole)
-        if joint_significance(bones) < decision.significance:
+        if joint_significance(bones) < self._needed(bones, decision.significance, thin=held_out.thin):
             region.restore()
+            if max(bone.budget.before_db for bone in bones) < decision.rescan_db:  # too slight to matter
+                return self._still(verdict)
             return self._unchanged(replace(verdict, status=Status.UNTRUSTED, advice=Advice.RESCAN))
         motion, apart_mm = estimate.motion.centred(), self.settings.apart_mm
         needed = (decision.doubtful if rests else decision.harmed for rests in motion.resting(apart_mm))
@@ -100,19 +102,28 @@ class Refocus:
         status = Status.PARTLY if final.advice is Advice.RESCAN else Status.CORRECTED
         return replace(final, status=status, score=verdict.score, significance=verdict.significance)
 
+    def _needed(self, bones: list[BoneAssessment], usual: float, *, thin: bool) -> float:
+        """The significance that a path needs. One that changes the bone this much would clearly blur a still scan."""
+        decision, budget = self.settings.decision, bones[0].budget
+        return decision.doubtful if not thin and budget.undone > decision.marked * budget.noise else usual
+
     def _first_verdict(self, region: Region, bones: list[BoneAssessment], *, thin: bool) -> Verdict:
         """From a rough path, tried on data that did not fit it."""
         decision, significance = self.settings.decision, joint_significance(bones)
-        needed = decision.thin_significance if thin else decision.significance
-        real = significance > (decision.tolerated if bones[0].quick_mm > decision.quick_mm else needed)
+        needed = self._needed(bones, decision.thin_significance if thin else decision.significance, thin=thin)
+        real = significance > (min(decision.tolerated, needed) if bones[0].quick_mm > decision.quick_mm else needed)
         expected = [replace(bone, budget=replace(bone.budget, uncertain=0.0, unexplained=0.0)) for bone in bones]
         verdict = self._verdict(region, expected if real else bones, Status.DETECTED)
-        calm = bones[0].artefact < decision.artefact and bones[0].quick_mm < decision.unsteady_mm
+        streaked = bones[0].artefact > decision.artefact and bones[0].size_mm > decision.steady_mm
+        calm = not streaked and bones[0].quick_mm < decision.unsteady_mm
         if not real and calm:
-            return self._unchanged(replace(verdict, status=Status.STILL, advice=Advice.KEEP, score=0.0, error_db=0.0))
+            return self._still(verdict)
         if (verdict.score or 0) <= self.threshold_mm:
             return self._unchanged(replace(verdict, status=Status.STILL, advice=Advice.KEEP))
         return verdict if real else self._unchanged(replace(verdict, advice=Advice.RESCAN))
+
+    def _still(self, verdict: Verdict) -> Verdict:
+        return self._unchanged(replace(verdict, status=Status.STILL, advice=Advice.KEEP, score=0.0, error_db=0.0))
 
     @staticmethod
     def _unchanged(verdict: Verdict) -> Verdict:

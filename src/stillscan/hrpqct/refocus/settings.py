@@ -77,9 +77,11 @@ class Decision:
             real from this significance on.
         doubtful: from this significance on, a path that falls short of it is fitted further and tested again.
             A bone that rests beside a moving one needs this much to be moved at all.
+        marked: the change to a bone, as a share of its noise's variance, from which being doubtful is enough.
         harmed: a bone whose own significance is below this is left as it was.
         artefact: the RMS of the prior's output from which a scan without a verified path is no still scan either.
-        unsteady_mm: the same for the quick part of a path that failed its test.
+        steady_mm: the size of path below which that output is taken for noise.
+        unsteady_mm: a scan whose path failed its test is no still scan either if the quick part is this large.
         clean: the RMS of the prior's output up to which it shows nothing that is left.
         lost, uncertain, unexplained, restless: factors that bring the parts of the remaining error to the true one.
         recovered: the share of the noise's variance from which lost streaks are worth a pass of separation.
@@ -92,8 +94,10 @@ class Decision:
     quick_mm: float = 0.05
     tolerated: float = 2.0
     doubtful: float = 1.0
+    marked: float = 0.35
     harmed: float = -2.0
     artefact: float = 0.6
+    steady_mm: float = 0.04
     unsteady_mm: float = 0.12
     clean: float = 0.3
     lost: float = 1.0
