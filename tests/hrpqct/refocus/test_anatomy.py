@@ -42,6 +42,12 @@ def test_dense_trabecular_bone_in_a_limb_in_air_is_no_implant():
     assert Region.of(stack, (PIXEL_MM,) * 3).levels.tissue == pytest.approx(30, abs=30)
 
 
+def test_a_thick_light_cast_is_not_the_soft_tissue():
+    hu = np.select([LARGE < 4, LARGE < 6, LARGE < 8.5, abs(LARGE - 13) < 2.5], [-50, 2400, 30, 900], -1000)
+    stack = torch.from_numpy(hu + np.random.default_rng(0).normal(0, 120, (4, *hu.shape))).float()
+    assert Region.of(stack, (PIXEL_MM,) * 3).levels.tissue == pytest.approx(-10, abs=60)
+
+
 def test_a_cast_stays_still_and_the_limb_does_not():
     region = limb(cast=True)
     assert region.still[torch.from_numpy(abs(SKIN - 17) < 1)[region.box]].all()

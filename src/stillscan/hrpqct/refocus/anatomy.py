@@ -99,10 +99,14 @@ def find_levels(means: Image, measured: Mask, cell_mm: float) -> Levels:
     width = (1, *[2 * round(0.8 / cell_mm) + 1] * 2)
     varying = ndimage.maximum_filter(means, width) - ndimage.minimum_filter(means, width)
     soft = measured & (smooth < floor + 0.7 * span)
-    flat = smooth[soft & (varying <= max(FLAT * span, np.quantile(varying[soft], 0.15) if soft.any() else 0))]
-    upper = flat > floor + 0.22 * span
+    is_flat = soft & (varying <= max(FLAT * span, np.quantile(varying[soft], 0.15) if soft.any() else 0))
+    above_air = smooth > floor + 0.22 * span
+    flat, upper = smooth[is_flat], above_air[is_flat]
     if min(upper.sum(), 4 * (~upper).sum()) * cell_mm**2 > 15 * len(means):
-        air, tissue = float(np.median(flat[~upper])), float(np.median(flat[upper]))
+        objects = ndimage.label(above_air)[0]
+        limb = objects == objects.flat[smooth.argmax()]  # a cast is flat too, but air parts it from the bone
+        own = is_flat & limb if (is_flat & limb).any() else is_flat & above_air
+        air, tissue = float(np.median(flat[~upper])), float(np.median(smooth[own]))
         if tissue - air > 0.18 * span:
             return Levels(air, tissue, floor + span - tissue)
     tissue = float(np.median(flat)) if len(flat) else floor

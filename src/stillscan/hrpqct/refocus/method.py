@@ -78,7 +78,7 @@ class Refocus:
 
         estimate = estimator.refine(estimate.motion)
         bones = assess(estimator.examiner(level, estimate.motion), estimate, estimator.whole)
-        if joint_significance(bones) < self._needed(bones, decision.significance, thin=held_out.thin):
+        if joint_significance(bones) < decision.significance:
             region.restore()
             if max(bone.budget.before_db for bone in bones) < decision.rescan_db:  # too slight to matter
                 return self._still(verdict)
@@ -102,16 +102,11 @@ class Refocus:
         status = Status.PARTLY if final.advice is Advice.RESCAN else Status.CORRECTED
         return replace(final, status=status, score=verdict.score, significance=verdict.significance)
 
-    def _needed(self, bones: list[BoneAssessment], usual: float, *, thin: bool) -> float:
-        """The significance that a path needs. One that changes the bone this much would clearly blur a still scan."""
-        decision, budget = self.settings.decision, bones[0].budget
-        return decision.doubtful if not thin and budget.undone > decision.marked * budget.noise else usual
-
     def _first_verdict(self, region: Region, bones: list[BoneAssessment], *, thin: bool) -> Verdict:
         """From a rough path, tried on data that did not fit it."""
         decision, significance = self.settings.decision, joint_significance(bones)
-        needed = self._needed(bones, decision.thin_significance if thin else decision.significance, thin=thin)
-        real = significance > (min(decision.tolerated, needed) if bones[0].quick_mm > decision.quick_mm else needed)
+        needed = decision.thin_significance if thin else decision.significance
+        real = significance > (decision.tolerated if bones[0].quick_mm > decision.quick_mm else needed)
         expected = [replace(bone, budget=replace(bone.budget, uncertain=0.0, unexplained=0.0)) for bone in bones]
         verdict = self._verdict(region, expected if real else bones, Status.DETECTED)
         streaked = bones[0].artefact > decision.artefact and bones[0].size_mm > decision.steady_mm

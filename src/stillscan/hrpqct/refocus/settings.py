@@ -77,7 +77,6 @@ class Decision:
             real from this significance on.
         doubtful: from this significance on, a path that falls short of it is fitted further and tested again.
             A bone that rests beside a moving one needs this much to be moved at all.
-        marked: the change to a bone, as a share of its noise's variance, from which being doubtful is enough.
         harmed: a bone whose own significance is below this is left as it was.
         artefact: the RMS of the prior's output from which a scan without a verified path is no still scan either.
         steady_mm: the size of path below which that output is taken for noise.
@@ -94,7 +93,6 @@ class Decision:
     quick_mm: float = 0.05
     tolerated: float = 2.0
     doubtful: float = 1.0
-    marked: float = 0.35
     harmed: float = -2.0
     artefact: float = 0.6
     steady_mm: float = 0.04
