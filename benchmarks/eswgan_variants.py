@@ -4,7 +4,7 @@
 
 All of it is on the paper's protocol at 256². DIR/<model>.<engine>.csv has one row a case. The cases are held-out
 phantoms of the four sites and any --still scans, with simulated motion, and any --moved scans, which hold real motion
-and are compared with themselves. Finished models are not trained again.
+and are compared with themselves. Finished models are not trained again. `shipped` is paper_protocol.pt.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from stillscan.bundle import HRPQCT, parse_config
+from stillscan.bundle import HRPQCT, build, parse_config
 from stillscan.devices import usable_device
 from stillscan.hrpqct.eswgan.pairs import simulate_pair
 from stillscan.hrpqct.eswgan.restore import MARGIN
@@ -32,7 +32,8 @@ from stillscan.io.records import write_csv
 
 VARIANTS = ("wgan", "wgan_gp", "swgan_gp", "eswgan_gp", "eswgan_gp_v1", "eswgan_gp_v2", "gan_circle")
 MODELS = {name: (name, SITES) for name in VARIANTS} | {f"eswgan_gp_{site}": ("eswgan_gp", [site]) for site in SITES}
-METHODS = ("uncorrected", *MODELS, "unmix")
+METHODS = ("uncorrected", *MODELS, "shipped", "unmix")
+FIGURES = ("psnr_db", "ssim", "vif")
 PROTOCOL = PaperProtocol(off_axis_mm=10.0)
 
 
@@ -82,6 +83,12 @@ def trained(model, arguments):
     return trainer.network.eval()
 
 
+def ready(model):
+    if model != "shipped":
+        return torch.nn.Identity()
+    return build(parse_config(HRPQCT, ["inference", "paper_protocol"], method="eswgan"), "network")
+
+
 @torch.no_grad()
 def score(model, network, subject, pair):
     if model == "unmix":
@@ -91,12 +98,16 @@ def score(model, network, subject, pair):
 
 
 def main(arguments):
+    arguments.out.mkdir(parents=True, exist_ok=True)
     drawn = cases(arguments.cases, arguments.still, arguments.moved)
     pairs = [(*case, simulate_pair(case[2], path, PROTOCOL, arguments.engine)) for *case, path in drawn]
     for model in arguments.models:
-        network = trained(model, arguments) if model in MODELS else torch.nn.Identity()
+        network = trained(model, arguments) if model in MODELS else ready(model)
         rows = [{"data": data, "group": group, **score(model, network, *case)} for data, group, *case in pairs]
         write_csv(arguments.out / f"{model}.{arguments.engine}.csv", rows)
+        for data in dict.fromkeys(row["data"] for row in rows):
+            means = np.mean([[row[key] for key in FIGURES] for row in rows if row["data"] == data], 0)
+            print(model, data, *means.round(3), sep="\t", flush=True)
 
 
 if __name__ == "__main__":

@@ -47,6 +47,11 @@ def draw_case(case, moving):
     return site, "+".join([kind, *extras]), limb, limb.scan(paths)
 
 
+def stored(hu):
+    """In 16 bits, which the brightest metal saturates, in a rescan too."""
+    return hu[KEPT].round().clamp(max=32767).short().numpy()
+
+
 def squared_error(scan, truth, bone):
     """After the rigid pose that fits best, by Gauss-Newton steps on a sample of the bone's voxels."""
     voxels = np.argwhere(bone)
@@ -64,9 +69,8 @@ def squared_error(scan, truth, bone):
 
 
 def shortfalls_db(limb, *scans):
-    truth, *scans = (
-        ndimage.gaussian_filter(np.float32(v), 0.8) for v in (limb.hu[KEPT], (limb.hu + limb.noise_hu)[KEPT], *scans)
-    )
+    rescan = stored(limb.hu + limb.noise_hu)
+    truth, *scans = (ndimage.gaussian_filter(np.float32(v), 0.8) for v in (limb.hu[KEPT], rescan, *scans))
     errors = []
     for bone in limb.bones:
         scored = np.zeros(truth.shape, bool)
@@ -83,7 +87,7 @@ def main(moving, cases):
     print("case,site,with,advice,unchanged,significance,estimated_before_db,before_db,estimated_after_db,after_db")
     for case in cases:
         site, kind, limb, scan = draw_case(case, moving)
-        scan = scan[KEPT].round().clamp(max=32767).short().numpy()
+        scan = stored(scan)
         corrected = inferer(Scan.from_array(scan, limb.spacing_mm).to_tensor(), None)
         result, voxels = corrected.meta["findings"], Scan.from_tensor(corrected).voxels
         unchanged = np.array_equal(voxels, scan)

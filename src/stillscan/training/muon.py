@@ -8,6 +8,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
+
+NEGLIGIBLE = 1e-9
+"""Smaller entries of a normalised update are dropped: their products are denormal, which a CPU is slow at."""
 
 
 class Muon(torch.optim.Optimizer):
@@ -34,6 +38,7 @@ class Muon(torch.optim.Optimizer):
             )
             update = gradient.lerp_(momentum, 0.95).reshape(len(parameters), shape[0] if len(shape) > 1 else 1, -1)
             update = update / update.norm(dim=(1, 2), keepdim=True).clamp_min(1e-12)
+            update = functional.hardshrink(update, NEGLIGIBLE)
             for _ in range(5 if update.shape[1] > 1 else 0):
                 gram = update @ update.mT
                 update = torch.baddbmm(

@@ -61,14 +61,14 @@ class Estimator:
         geometry = Geometry(overscan_deg=round(math.degrees(reach_mm / SOURCE_MM), 1), cone_rad=0.0)
         return LimbMotion(np.zeros((2, len(bodies), 6)), geometry, bodies)
 
-    def survey(self) -> Estimate:
-        """A rough motion from one half of the data."""
-        settings, half = self.settings, replace(self.whole, fold=0)
-        motion = self._start()
-        motion, _ = self.fit.search(self.examiner(self.coarse, motion), motion, half, settings.coarse)
+    def survey(self, fixed: tuple[int, ...] = ()) -> Estimate:
+        """A rough motion from one half of the data, without the ``fixed`` parameters of a pose."""
+        settings, half, motion = self.settings, replace(self.whole, fold=0), self._start()
+        coarse, fine = (replace(stage, fixed=(*stage.fixed, *fixed)) for stage in (settings.coarse, settings.fine))
+        motion, _ = self.fit.search(self.examiner(self.coarse, motion), motion, half, coarse)
         if motion.size_mm() > settings.large_mm:
             motion = self._outlined_again(motion)
-        return self.surveyed_further(with_likeliest_start(motion), settings.fine)
+        return self.surveyed_further(with_likeliest_start(motion), fine)
 
     def surveyed_further(self, motion: LimbMotion, stage: Search) -> Estimate:
         motion, findings = self.fit.search(self.examiner(self.fine, motion), motion, replace(self.whole, fold=0), stage)

@@ -15,9 +15,11 @@ from stillscan.errors import InputError
 from stillscan.hrpqct.refocus.assessment import BoneAssessment, assess, joint_significance
 from stillscan.hrpqct.refocus.correction import correct
 from stillscan.hrpqct.refocus.estimator import Estimator
+from stillscan.hrpqct.refocus.fitting import Estimate
 from stillscan.hrpqct.refocus.level import Level
 from stillscan.hrpqct.refocus.region import Region
-from stillscan.hrpqct.refocus.settings import Settings
+from stillscan.hrpqct.refocus.sampling import Sample
+from stillscan.hrpqct.refocus.settings import AXIAL, Settings
 from stillscan.hrpqct.verdict import Advice, Status, Verdict
 from stillscan.io.paging import release_pages
 
@@ -63,12 +65,8 @@ class Refocus:
             progress((1 if check else FIT_SHARE) / 12 * (11 / 12) ** iteration)
 
         estimator = Estimator(self.prior, self.settings, level, advance)
-        estimate = estimator.survey()
         held_out = replace(estimator.whole, fold=1)
-        bones = assess(estimator.examiner(level, estimate.motion), estimate, held_out)
-        if not held_out.thin and decision.doubtful < joint_significance(bones) < decision.significance:
-            estimate = estimator.surveyed_further(estimate.motion, self.settings.approach)
-            bones = assess(estimator.examiner(level, estimate.motion), estimate, held_out)
+        estimate, bones = self._survey(estimator, held_out)
         verdict = self._first_verdict(region, bones, thin=held_out.thin)
         if check:
             return verdict
@@ -102,6 +100,24 @@ class Refocus:
         status = Status.PARTLY if final.advice is Advice.RESCAN else Status.CORRECTED
         return replace(final, status=status, score=verdict.score, significance=verdict.significance)
 
+    def _survey(self, estimator: Estimator, held_out: Sample) -> tuple[Estimate, list[BoneAssessment]]:
+        """A rough path and its test. One that fails gets a second chance."""
+        decision = self.settings.decision
+
+        def tested(estimate: Estimate) -> tuple[Estimate, list[BoneAssessment]]:
+            return estimate, assess(estimator.examiner(estimator.fine, estimate.motion), estimate, held_out)
+
+        estimate, bones = tested(estimator.survey())
+        if held_out.thin or joint_significance(bones) >= decision.significance:
+            return estimate, bones
+        if joint_significance(bones) > decision.doubtful:
+            return tested(estimator.surveyed_further(estimate.motion, self.settings.approach))
+        if bones[0].size_mm > decision.steady_mm:
+            within_slices = tested(estimator.survey(AXIAL))
+            if joint_significance(within_slices[1]) > decision.significance:
+                return within_slices
+        return estimate, bones
+
     def _first_verdict(self, region: Region, bones: list[BoneAssessment], *, thin: bool) -> Verdict:
         """From a rough path, tried on data that did not fit it."""
         decision, significance = self.settings.decision, joint_significance(bones)
@@ -110,7 +126,7 @@ class Refocus:
         expected = [replace(bone, budget=replace(bone.budget, uncertain=0.0, unexplained=0.0)) for bone in bones]
         verdict = self._verdict(region, expected if real else bones, Status.DETECTED)
         streaked = bones[0].artefact > decision.artefact and bones[0].size_mm > decision.steady_mm
-        calm = not streaked and bones[0].quick_mm < decision.unsteady_mm
+        calm = not streaked and (bones[0].quick_mm if thin else bones[0].size_mm) < decision.unsteady_mm
         if not real and calm:
             return self._still(verdict)
         if (verdict.score or 0) <= self.threshold_mm:

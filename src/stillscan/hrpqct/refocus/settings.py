@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-TILT = (4, 5)
+TILT, AXIAL = (4, 5), (2, 4, 5)
 """Parameters of a pose."""
 
 
@@ -79,8 +79,10 @@ class Decision:
             A bone that rests beside a moving one needs this much to be moved at all.
         harmed: a bone whose own significance is below this is left as it was.
         artefact: the RMS of the prior's output from which a scan without a verified path is no still scan either.
-        steady_mm: the size of path below which that output is taken for noise.
-        unsteady_mm: a scan whose path failed its test is no still scan either if the quick part is this large.
+        steady_mm: the size of path below which that output is taken for noise. A larger one that fails its test is
+            sought again within the slices, since oblique plates can feign motion along the axis.
+        unsteady_mm: a scan whose path failed its test is no still scan either if that path is this large. In a thin
+            slab only its quick part counts.
         clean: the RMS of the prior's output up to which it shows nothing that is left.
         lost, uncertain, unexplained, restless: factors that bring the parts of the remaining error to the true one.
         recovered: the share of the noise's variance from which lost streaks are worth a pass of separation.
@@ -96,7 +98,7 @@ class Decision:
     harmed: float = -2.0
     artefact: float = 0.6
     steady_mm: float = 0.04
-    unsteady_mm: float = 0.12
+    unsteady_mm: float = 0.1
     clean: float = 0.3
     lost: float = 1.0
     uncertain: float = 1.4
