@@ -139,3 +139,13 @@ def test_help_loads_nothing_heavy():
     loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
     assert "hrpqct" in run.stdout
     assert not loaded & {"numpy", "torch", "monai", "SimpleITK", "matplotlib"}
+
+
+def test_an_unreadable_file_is_refused_before_pytorch_loads(tmp_path):
+    scan = tmp_path / "a.nrrd"
+    scan.write_text("NRRD0004\ntype: short\ndimension: 3\nsizes: 9000 9000 9000\nencoding: raw\n\n")
+    words = ["hrpqct", "correct", str(scan), "--out", str(tmp_path / "out")]
+    code = f"import sys; from stillscan.cli import main; print(main({words}), 'torch' in sys.modules)"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert run.stdout.split() == ["1", "False"]
+    assert run.stderr.startswith(f"stillscan: {scan}: the header claims 9000 × 9000 × 9000")

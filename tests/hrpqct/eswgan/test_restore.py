@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from stillscan.bundle import HRPQCT, build, parse_config
 from stillscan.hrpqct.eswgan.restore import restore
 from stillscan.hrpqct.framing import Framing
 from stillscan.hrpqct.phantom import draw_phantom
@@ -54,3 +56,10 @@ def test_the_papers_protocol_blurs_and_resizes_first(bone):
     blurred = rescan(bone.hu, bone.spacing_mm, Trajectory.still(), PaperProtocol())
     restored = restore(bone.hu, pointwise(1, 0), resize=256, blur_spacing_mm=bone.spacing_mm)
     assert (restored - blurred).std() < 0.1 * (bone.hu - blurred).std()
+
+
+def test_the_shipped_weights_repair_the_papers_protocol(bone):
+    generator = build(parse_config(HRPQCT, ["inference", "paper_protocol"], method="eswgan", device="cpu"), "network")
+    protocol = PaperProtocol(angle_deg=-6.0)
+    moved = rescan(bone.hu, bone.spacing_mm, protocol.draw(np.random.default_rng(0)), protocol)
+    assert (restore(moved, generator, resize=256) - bone.hu).std() < 0.9 * (moved - bone.hu).std()
