@@ -110,6 +110,6 @@ def main(moving, cases):
 if __name__ == "__main__":
     options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     options.add_argument("kind", choices=("still", "moving"))
-    options.add_argument("--cases", type=int, nargs=2, default=(300, 400), metavar=("FIRST", "STOP"))
+    options.add_argument("--cases", type=int, nargs=2, default=(400, 500), metavar=("FIRST", "STOP"))
     arguments = options.parse_args()
     main(arguments.kind == "moving", range(*arguments.cases))

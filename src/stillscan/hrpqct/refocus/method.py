@@ -110,9 +110,9 @@ class Refocus:
         estimate, bones = tested(estimator.survey())
         if held_out.thin or joint_significance(bones) >= decision.significance:
             return estimate, bones
-        if joint_significance(bones) > decision.doubtful:
-            return tested(estimator.surveyed_further(estimate.motion, self.settings.approach))
-        if bones[0].size_mm > decision.steady_mm:
+        if joint_significance(bones) > decision.doubtful or bones[0].artefact > decision.artefact:
+            estimate, bones = tested(estimator.surveyed_further(estimate.motion, self.settings.approach))
+        if joint_significance(bones) < decision.doubtful and bones[0].size_mm > decision.steady_mm:
             within_slices = tested(estimator.survey(AXIAL))
             if joint_significance(within_slices[1]) > decision.significance:
                 return within_slices
@@ -127,7 +127,8 @@ class Refocus:
         verdict = self._verdict(region, expected if real else bones, Status.DETECTED)
         streaked = bones[0].artefact > decision.artefact and bones[0].size_mm > decision.steady_mm
         calm = not streaked and (bones[0].quick_mm if thin else bones[0].size_mm) < decision.unsteady_mm
-        if not real and calm:
+        suspect = not thin and significance > decision.doubtful and bones[0].budget.before_db > decision.rescan_db
+        if not real and calm and not suspect:
             return self._still(verdict)
         if (verdict.score or 0) <= self.threshold_mm:
             return self._unchanged(replace(verdict, status=Status.STILL, advice=Advice.KEEP))

@@ -76,6 +76,7 @@ class Decision:
         quick_mm, tolerated: a path whose quick part is this large would clearly blur a still scan, so it counts as
             real from this significance on.
         doubtful: from this significance on, a path that falls short of it is fitted further and tested again.
+            If it stays doubtful and would cost more than ``rescan_db``, a rescan is advised.
             A bone that rests beside a moving one needs this much to be moved at all.
         harmed: a bone whose own significance is below this is left as it was.
         artefact: the RMS of the prior's output from which a scan without a verified path is no still scan either.
