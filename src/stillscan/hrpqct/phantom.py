@@ -110,11 +110,11 @@ def _depth(
     for order in range(3, 13):
         size = canvas.uniform(0.03, 0.09) if order == site.corners else canvas.uniform(0, 0.45) / order**2
         outline += size * torch.cos(order * bearing + canvas.uniform(0, 2 * math.pi))
-    angle = torch.atan2(v, u)
-    place = (angle + math.pi) * (4094.99 / (2 * math.pi))
+    polar = torch.atan2(v, u)
+    place = (polar + math.pi) * (4094.99 / (2 * math.pi))
     edge = torch.lerp(outline[place.int()], outline[place.int() + 1], place.frac())
     scale = (1 + site.taper * canvas.uniform(-1.3, 1.3) * canvas.z).clamp_min(0.3)
-    return (scale - torch.hypot(u, v) / edge) / torch.hypot(angle.cos() / radii[0], angle.sin() / radii[1])
+    return (scale - torch.hypot(u, v) / edge) / torch.hypot(polar.cos() / radii[0], polar.sin() / radii[1])
 
 
 def _joint(

@@ -110,7 +110,8 @@ class Refocus:
         estimate, bones = tested(estimator.survey())
         if held_out.thin or joint_significance(bones) >= decision.significance:
             return estimate, bones
-        if joint_significance(bones) > decision.doubtful or bones[0].artefact > decision.artefact:
+        unsettled = bones[0].size_mm > decision.unsettled_mm or bones[0].artefact > decision.artefact
+        if unsettled or joint_significance(bones) > decision.doubtful:
             estimate, bones = tested(estimator.surveyed_further(estimate.motion, self.settings.approach))
         if joint_significance(bones) < decision.doubtful and bones[0].size_mm > decision.steady_mm:
             within_slices = tested(estimator.survey(AXIAL))

@@ -80,6 +80,7 @@ class Decision:
             A bone that rests beside a moving one needs this much to be moved at all.
         harmed: a bone whose own significance is below this is left as it was.
         artefact: the RMS of the prior's output from which a scan without a verified path is no still scan either.
+        unsettled_mm: a path of this size is fitted further whatever its test says: slow motion is found last.
         steady_mm: the size of path below which that output is taken for noise. A larger one that fails its test is
             sought again within the slices, since oblique plates can feign motion along the axis.
         unsteady_mm: a scan whose path failed its test is no still scan either if that path is this large. In a thin
@@ -98,6 +99,7 @@ class Decision:
     doubtful: float = 1.0
     harmed: float = -2.0
     artefact: float = 0.6
+    unsettled_mm: float = 0.02
     steady_mm: float = 0.04
     unsteady_mm: float = 0.1
     clean: float = 0.3
