@@ -70,7 +70,7 @@ class Refocus:
         verdict = self._first_verdict(region, bones, thin=held_out.thin)
         if check:
             return verdict
-        if not verdict.motion_detected:
+        if verdict.status is not Status.DETECTED:
             region.restore()
             return verdict
 
@@ -122,8 +122,8 @@ class Refocus:
     def _first_verdict(self, region: Region, bones: list[BoneAssessment], *, thin: bool) -> Verdict:
         """From a rough path, tried on data that did not fit it."""
         decision, significance = self.settings.decision, joint_significance(bones)
-        needed = decision.thin_significance if thin else decision.significance
-        real = significance > (decision.tolerated if bones[0].quick_mm > decision.quick_mm else needed)
+        in_thin_slab = decision.tolerated if bones[0].quick_mm > decision.quick_mm else decision.thin_significance
+        real = significance > (in_thin_slab if thin else decision.significance)
         expected = [replace(bone, budget=replace(bone.budget, uncertain=0.0, unexplained=0.0)) for bone in bones]
         verdict = self._verdict(region, expected if real else bones, Status.DETECTED)
         streaked = bones[0].artefact > decision.artefact and bones[0].size_mm > decision.steady_mm
@@ -133,6 +133,8 @@ class Refocus:
             return self._still(verdict)
         if (verdict.score or 0) <= self.threshold_mm:
             return self._unchanged(replace(verdict, status=Status.STILL, advice=Advice.KEEP))
+        if not real and calm:  # a closer fit would be tested on its own data, and could harm a still scan
+            return self._unchanged(replace(verdict, status=Status.UNTRUSTED, advice=Advice.RESCAN))
         return verdict if real else self._unchanged(replace(verdict, advice=Advice.RESCAN))
 
     def _still(self, verdict: Verdict) -> Verdict:

@@ -73,8 +73,8 @@ class Decision:
         pixels: how much is looked at to test a path.
         significance, thin_significance: the standard errors by which a path must sharpen the data that did not fit
             it. In a thin slab those lie close to the others, and the test is stricter.
-        quick_mm, tolerated: a path whose quick part is this large would clearly blur a still scan, so it counts as
-            real from this significance on.
+        quick_mm, tolerated: a path whose quick part is this large would clearly blur a still scan, so in a thin
+            slab it counts as real from this significance on.
         doubtful: from this significance on, a path that falls short of it is fitted further and tested again.
             If it stays doubtful and would cost more than ``rescan_db``, a rescan is advised.
             A bone that rests beside a moving one needs this much to be moved at all.
